@@ -1,0 +1,2 @@
+//! Event tables.
+#![no_std]

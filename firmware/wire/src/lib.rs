@@ -1,0 +1,2 @@
+//! The stream.
+#![no_std]
