@@ -1,0 +1,101 @@
+//! Why the driver refused something. Kernels get it as a value, and hosts in a reply.
+
+use core::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{MAX_EVENTS, NoPmu};
+
+/// A refusal. An `event` field is the event's position in the request, from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the fields are explained above")]
+pub enum Error {
+    /// The CPU has no usable counters.
+    NoPmu(NoPmu),
+    /// Sampling needs a local APIC, and the driver has none.
+    NoApic,
+    /// Time was to be sampled, but the kernel gave no timer.
+    NoTimer,
+    /// The CPU does not have this event.
+    NoSuchEvent { event: u8 },
+    /// The emulated PMU does not model this event.
+    NotModelled { event: u8 },
+    /// The event sets bits, or names an MSR, that this CPU does not have.
+    BadEncoding { event: u8 },
+    /// No counter that can count this event is free.
+    NoCounterFree { event: u8 },
+    /// The period is below `min`.
+    PeriodTooShort { event: u8, min: u32 },
+    /// The period is above `max`.
+    PeriodTooLong { event: u8, max: u32 },
+    /// The CPU is past the memory that the kernel lent, or was not added.
+    NoSuchCpu { cpu: u16 },
+    /// No live task has this id.
+    NoSuchTask { id: u64 },
+    /// Tasks were selected, but the kernel does not report its tasks.
+    NoTaskHooks,
+    /// There were no events, or more than [`MAX_EVENTS`].
+    EventCount,
+    /// Time was to be counted, or measured beside other events.
+    TimeNotAlone,
+    /// A measurement is running or still being sent, or the driver was interrupted in this call.
+    Busy,
+    /// The call needs a running measurement.
+    NotRunning,
+    /// The driver has not been given its memory.
+    NotInitialised,
+    /// The driver, or this CPU, was already set up.
+    AlreadyInitialised,
+    /// The lent memory is smaller than `needed` bytes.
+    TooLittleMemory { needed: u32 },
+    /// A request was incomplete or not understood.
+    BadRequest,
+    /// The line or a CPU did not respond in time.
+    TimedOut,
+}
+
+impl Error {
+    /// The position of the event at fault, if one is.
+    pub const fn event(&self) -> Option<u8> {
+        match *self {
+            Self::NoSuchEvent { event }
+            | Self::NotModelled { event }
+            | Self::BadEncoding { event }
+            | Self::NoCounterFree { event }
+            | Self::PeriodTooShort { event, .. }
+            | Self::PeriodTooLong { event, .. } => Some(event),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoPmu(cause) => write!(f, "no PMU: {cause}"),
+            Self::NoApic => f.write_str("sampling needs the local APIC; enable it and pass its address to Setup::local_apic"),
+            Self::NoTimer => f.write_str("the kernel has no timer to sample with; give it one with Setup::nmi_timer or Setup::tick_rate"),
+            Self::NoSuchEvent { .. } => f.write_str("this CPU does not have the event; `barepmc list` shows those it has"),
+            Self::NotModelled { .. } => f.write_str("the event is not modelled by the emulated PMU; it needs real hardware"),
+            Self::BadEncoding { .. } => f.write_str("the event sets bits or an MSR that this CPU does not have; check its encoding"),
+            Self::NoCounterFree { .. } => f.write_str("no counter that can count the event is free; ask for fewer events at once"),
+            Self::PeriodTooShort { min, .. } => write!(f, "the period is too short; use {min} or more"),
+            Self::PeriodTooLong { max, .. } => write!(f, "the period is too long; use {max} or less"),
+            Self::NoSuchCpu { cpu } => write!(f, "there is no CPU {cpu}; the kernel must count it in Setup::cpus and call add_cpu on it"),
+            Self::NoSuchTask { id } => write!(f, "there is no task with id {id}; select by name to include tasks that start later"),
+            Self::NoTaskHooks => f.write_str("the kernel does not report its tasks; it needs Setup::tasks and the task hooks"),
+            Self::EventCount => write!(f, "a measurement takes 1 to {MAX_EVENTS} events"),
+            Self::TimeNotAlone => f.write_str("time can only be sampled, and only by itself; measure other events in another run"),
+            Self::Busy => f.write_str("the driver is busy; finish the running measurement first"),
+            Self::NotRunning => f.write_str("no measurement is running; start one first"),
+            Self::NotInitialised => f.write_str("the profiler has no memory; call init first"),
+            Self::AlreadyInitialised => f.write_str("already set up; call init once, and add_cpu once on each CPU"),
+            Self::TooLittleMemory { needed } => write!(f, "too little memory was lent; lend {needed} bytes or more"),
+            Self::BadRequest => f.write_str("the request was incomplete or not understood; send it again"),
+            Self::TimedOut => f.write_str("the line or a CPU did not respond in time; check the cable and the NMI handler"),
+        }
+    }
+}
+
+impl core::error::Error for Error {}

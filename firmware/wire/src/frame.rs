@@ -1,0 +1,211 @@
+//! Frames: a header, whole records, and a CRC-32.
+//!
+//! The version byte at the start and the checksum at the end keep their places in every version,
+//! so that a reader can tell a newer format from damage.
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{VERSION, armor::Armor};
+
+/// The size of a header: version, payload length, stream, sequence and time.
+pub const HEADER_SIZE: usize = 14;
+/// The most bytes of records in a frame. Ten samples spread the header's cost, and are few enough
+/// that one bad byte in 10,000 spoils about one frame in 44.
+pub const MAX_PAYLOAD: usize = 180;
+/// The size of the checksum.
+pub const CRC_SIZE: usize = 4;
+/// The size of the largest frame.
+pub const MAX_FRAME: usize = HEADER_SIZE + MAX_PAYLOAD + CRC_SIZE;
+/// The size of the largest frame on the line, in either form and with its delimiters.
+pub const MAX_ARMORED: usize =
+    Armor::Text.opening().len() + Armor::Text.symbols(MAX_FRAME) + Armor::Text.closing().len();
+
+/// CRC-32C, which catches any five bad bits in frames of this size.
+static CRC: crc::Crc<u32> = crc::Crc::<u32>::new(&crc::CRC_32_ISCSI);
+
+/// What a frame says about itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Header {
+    /// Names the measurement, and differs from boot to boot.
+    pub stream: u32,
+    /// Counts the stream's frames from 0.
+    pub sequence: u32,
+    /// The clock when the frame was sealed. Only bits 55:24 are sent.
+    pub ticks: u64,
+}
+
+const TICKS_SHIFT: u32 = 24;
+
+/// Gathers records into a frame.
+#[derive(Clone, Debug)]
+pub struct Writer {
+    bytes: [u8; MAX_FRAME],
+    payload: u8,
+}
+
+impl Default for Writer {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Writer {
+    /// An empty frame.
+    pub const fn new() -> Self {
+        Self {
+            bytes: [0; MAX_FRAME],
+            payload: 0,
+        }
+    }
+
+    /// Whether it holds no record.
+    pub const fn is_empty(&self) -> bool {
+        self.payload == 0
+    }
+
+    /// Adds a record if there is room for it. Every record fits an empty frame.
+    #[must_use]
+    pub fn push(&mut self, record: &impl Serialize) -> bool {
+        let room = HEADER_SIZE + usize::from(self.payload)..HEADER_SIZE + MAX_PAYLOAD;
+        let written = self
+            .bytes
+            .get_mut(room)
+            .and_then(|room| postcard::to_slice(record, room).ok());
+        written
+            .map(|written| self.payload += written.len() as u8)
+            .is_some()
+    }
+
+    /// Writes the frame as it goes on the line, returns its length, and starts an empty one.
+    pub fn seal(&mut self, header: Header, armor: Armor, line: &mut [u8; MAX_ARMORED]) -> usize {
+        let payload = core::mem::take(&mut self.payload);
+        self.bytes[0] = VERSION;
+        self.bytes[1] = payload;
+        self.bytes[2..6].copy_from_slice(&header.stream.to_le_bytes());
+        self.bytes[6..10].copy_from_slice(&header.sequence.to_le_bytes());
+        self.bytes[10..14].copy_from_slice(&((header.ticks >> TICKS_SHIFT) as u32).to_le_bytes());
+        let end = HEADER_SIZE + usize::from(payload).min(MAX_PAYLOAD);
+        let crc = CRC.checksum(&self.bytes[..end]);
+        self.bytes[end..end + CRC_SIZE].copy_from_slice(&crc.to_le_bytes());
+        armor
+            .encode(&self.bytes[..end + CRC_SIZE], line)
+            .unwrap_or(0)
+    }
+}
+
+/// Why bytes are not a frame that this version can read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Invalid {
+    /// The checksum or the length is wrong.
+    Damaged,
+    /// The frame is whole, and of this other version.
+    Version(u8),
+    /// The frame is whole, but a record in it does not decode.
+    Record,
+}
+
+/// A frame whose checksum is right. It yields its records through [`Frame::read`].
+#[derive(Clone, Copy, Debug)]
+pub struct Frame<'a> {
+    /// Its header.
+    pub header: Header,
+    unread: &'a [u8],
+}
+
+impl<'a> Frame<'a> {
+    /// Checks the bytes that [`Armor::decode`] gave.
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, Invalid> {
+        let (body, crc) = bytes.split_last_chunk().ok_or(Invalid::Damaged)?;
+        let (header, payload) = body
+            .split_first_chunk::<HEADER_SIZE>()
+            .ok_or(Invalid::Damaged)?;
+        if CRC.checksum(body) != u32::from_le_bytes(*crc) {
+            return Err(Invalid::Damaged);
+        }
+        if header[0] != VERSION {
+            return Err(Invalid::Version(header[0]));
+        }
+        if usize::from(header[1]) != payload.len() {
+            return Err(Invalid::Damaged);
+        }
+        let word = |at: usize| {
+            u32::from_le_bytes([header[at], header[at + 1], header[at + 2], header[at + 3]])
+        };
+        let header = Header {
+            stream: word(2),
+            sequence: word(6),
+            ticks: u64::from(word(10)) << TICKS_SHIFT,
+        };
+        Ok(Self {
+            header,
+            unread: payload,
+        })
+    }
+
+    /// The next record or request, or `None` after the last.
+    pub fn read<T: DeserializeOwned>(&mut self) -> Option<Result<T, Invalid>> {
+        let unread = core::mem::take(&mut self.unread);
+        if unread.is_empty() {
+            return None;
+        }
+        Some(
+            postcard::take_from_bytes(unread)
+                .or(Err(Invalid::Record))
+                .map(|(record, rest)| {
+                    self.unread = rest;
+                    record
+                }),
+        )
+    }
+}
+
+/// Finds frames of either form in a stream of bytes, in fixed memory. Whatever is not a whole frame
+/// is dropped, which suits requests, since they are sent again.
+#[derive(Clone, Debug)]
+pub struct Receiver {
+    symbols: heapless::Vec<u8, { Armor::Text.symbols(MAX_FRAME) }, u16>,
+    frame: [u8; MAX_FRAME],
+    armor: Armor,
+}
+
+impl Default for Receiver {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Receiver {
+    /// A receiver that has seen nothing.
+    pub const fn new() -> Self {
+        Self {
+            symbols: heapless::Vec::new(),
+            frame: [0; MAX_FRAME],
+            armor: Armor::Binary,
+        }
+    }
+
+    /// Takes one byte, and gives the frame that it completes, with that frame's form.
+    pub fn push(&mut self, byte: u8) -> Option<(Armor, Result<Frame<'_>, Invalid>)> {
+        for armor in [Armor::Binary, Armor::Text] {
+            if armor.opening().last() == Some(&byte) {
+                self.armor = armor;
+                self.symbols.clear();
+                return None;
+            }
+        }
+        if self.armor.closing().first() == Some(&byte) {
+            let frame = self.armor.decode(&self.symbols, &mut self.frame);
+            self.symbols.clear();
+            return Some((
+                self.armor,
+                frame.ok_or(Invalid::Damaged).and_then(Frame::parse),
+            ));
+        }
+        if self.armor.value(byte).is_some() {
+            // An overlong frame loses its end here, and then fails its checksum.
+            let _ = self.symbols.push(byte);
+        }
+        None
+    }
+}
