@@ -1,0 +1,29 @@
+//! The subcommands. Each is a module with a clap `Args` struct, whose doc comment is its help,
+//! and `pub fn run(args: Args) -> anyhow::Result<()>`.
+
+mod completions;
+mod man;
+
+/// Listed in the order of `--help`.
+#[derive(clap::Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "only one is ever made")]
+pub enum Command {
+    // Measuring.
+
+    // Reading recordings.
+
+    // Testing.
+
+    // Reference.
+    Completions(completions::Args),
+    Man(man::Args),
+}
+
+impl Command {
+    pub fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Completions(args) => completions::run(args),
+            Self::Man(args) => man::run(args),
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Standard output and standard error: messages, colour, closed pipes and untrusted text.
+//!
+//! Use these rather than `println!` and `eprintln!`, which panic on a closed pipe.
+
+// Not every helper has a command that uses it yet.
+#![allow(dead_code)]
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use anstyle::{AnsiColor, Style};
+
+static STDOUT_CLOSED: AtomicBool = AtomicBool::new(false);
+static STATUS_SHOWN: AtomicBool = AtomicBool::new(false);
+const ERASE_LINE: &str = "\r\x1b[K";
+
+/// Standard output, which remembers that its reader went away.
+pub struct Stdout(io::Stdout);
+
+impl Stdout {
+    fn watch<T>(result: io::Result<T>) -> io::Result<T> {
+        result.inspect_err(|error| {
+            if error.kind() == io::ErrorKind::BrokenPipe {
+                STDOUT_CLOSED.store(true, Relaxed);
+            }
+        })
+    }
+}
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        Self::watch(self.0.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Self::watch(self.0.flush())
+    }
+}
+
+/// Buffered standard output, for results. Flush it, and pass its errors up with `?`: a closed
+/// pipe then ends the command quietly, with success.
+pub fn stdout() -> BufWriter<Stdout> {
+    clear_status();
+    BufWriter::new(Stdout(io::stdout()))
+}
+
+/// Whether a write to [`stdout`] found the pipe closed.
+pub fn stdout_closed() -> bool {
+    STDOUT_CLOSED.load(Relaxed)
+}
+
+fn is_capable(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
+}
+
+/// Whether to colour what goes to `stream`: only a terminal, and never under `NO_COLOR`.
+pub fn wants_color(stream: &impl IsTerminal) -> bool {
+    is_capable(stream) && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// Control characters, and those that reorder the text around them.
+fn is_unsafe(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn escape_where(text: &str, needs_escape: impl Fn(char) -> bool) -> Cow<'_, str> {
+    if !text.contains(&needs_escape) {
+        return Cow::Borrowed(text);
+    }
+    let mut escaped = String::with_capacity(text.len() + 8);
+    for c in text.chars() {
+        if needs_escape(c) {
+            escaped.extend(c.escape_default());
+        } else {
+            escaped.push(c);
+        }
+    }
+    Cow::Owned(escaped)
+}
+
+/// Makes a name from a target or an ELF file safe to show on one line of a terminal.
+pub fn safe(text: &str) -> Cow<'_, str> {
+    escape_where(text, is_unsafe)
+}
+
+/// As [`safe`], for text of several lines: line feeds and tabs stay.
+pub fn safe_lines(text: &str) -> Cow<'_, str> {
+    escape_where(text, |c| is_unsafe(c) && !matches!(c, '\n' | '\t'))
+}
+
+fn to_stderr(text: &str) {
+    // There is nowhere left to report a failure to.
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
+fn labelled(label: &str, color: AnsiColor, message: &dyn Display) {
+    let style = if wants_color(&io::stderr()) {
+        color.on_default().bold()
+    } else {
+        Style::new()
+    };
+    let message = message.to_string();
+    clear_status();
+    to_stderr(&format!(
+        "{style}{label}:{style:#} {}\n",
+        safe_lines(&message)
+    ));
+}
+
+/// Writes `error: MESSAGE` to standard error. Commands return their errors instead.
+pub fn error(message: impl Display) {
+    labelled("error", AnsiColor::Red, &message);
+}
+
+/// Writes `warning: MESSAGE` to standard error, made safe.
+pub fn warn(message: impl Display) {
+    labelled("warning", AnsiColor::Yellow, &message);
+}
+
+/// Writes `barepmc: MESSAGE` to standard error, made safe: what the tool chose or did.
+pub fn note(message: impl Display) {
+    labelled("barepmc", AnsiColor::Cyan, &message);
+}
+
+/// Writes a line of the target's console to standard error, made safe.
+pub fn console_line(line: &str) {
+    clear_status();
+    to_stderr(&format!("{}\n", safe_lines(line)));
+}
+
+/// Whether [`status`] has a terminal to draw on.
+pub fn has_status_line() -> bool {
+    is_capable(&io::stderr())
+}
+
+/// Shows a line of progress, which the next output replaces. Does nothing without a terminal.
+pub fn status(text: &str) {
+    if has_status_line() {
+        // With wrapping off, a long line stays one line, and so can be erased.
+        to_stderr(&format!("{ERASE_LINE}\x1b[?7l{}\x1b[?7h", safe(text)));
+        STATUS_SHOWN.store(true, Relaxed);
+    }
+}
+
+/// Erases the line that [`status`] drew.
+pub fn clear_status() {
+    if STATUS_SHOWN.swap(false, Relaxed) {
+        to_stderr(ERASE_LINE);
+    }
+}
+
+/// Writes a count with thousands separators.
+pub fn grouped(count: u64) -> String {
+    let digits = count.to_string();
+    let mut text = String::new();
+    for (index, digit) in digits.chars().enumerate() {
+        if index > 0 && (digits.len() - index).is_multiple_of(3) {
+            text.push(',');
+        }
+        text.push(digit);
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escape_sequences_become_text() {
+        assert_eq!(safe("a\x1b[2Jb\n\u{9b}"), r"a\u{1b}[2Jb\n\u{9b}");
+        assert_eq!(safe("\u{202e}größe"), r"\u{202e}größe");
+        assert_eq!(safe_lines("a\tb\r\n"), "a\tb\\r\n");
+    }
+
+    #[test]
+    fn counts_are_grouped_in_threes() {
+        assert_eq!(grouped(0), "0");
+        assert_eq!(grouped(999), "999");
+        assert_eq!(grouped(1_000), "1,000");
+        assert_eq!(grouped(u64::MAX), "18,446,744,073,709,551,615");
+    }
+}
