@@ -1,1 +1,5 @@
-//! The emulated PMU.
+//! An emulated x86 performance-monitoring unit.
+
+mod models;
+
+pub use models::{MODELS, Model};
