@@ -2,6 +2,8 @@
 
 mod commands;
 mod exit;
+mod folders;
+mod qemu;
 mod term;
 
 use std::process::ExitCode;

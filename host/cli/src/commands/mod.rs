@@ -3,6 +3,7 @@
 
 mod completions;
 mod man;
+mod qemu;
 
 /// Listed in the order of `--help`.
 #[derive(clap::Subcommand)]
@@ -13,6 +14,7 @@ pub enum Command {
     // Reading recordings.
 
     // Testing.
+    Qemu(qemu::Args),
 
     // Reference.
     Completions(completions::Args),
@@ -24,6 +26,7 @@ impl Command {
         match self {
             Self::Completions(args) => completions::run(args),
             Self::Man(args) => man::run(args),
+            Self::Qemu(args) => qemu::run(args),
         }
     }
 }
