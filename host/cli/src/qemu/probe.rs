@@ -22,7 +22,9 @@ pub enum Counters {
 }
 
 #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
-fn guest_code() -> Option<&'static [u8]> {
+mod guest {
+    use super::Counters;
+
     const SIZE: usize = 512;
     std::arch::global_asm!(
         include_str!("probe.s"),
@@ -36,12 +38,13 @@ fn guest_code() -> Option<&'static [u8]> {
     unsafe extern "C" {
         safe static barepmc_probe_guest: [u8; SIZE];
     }
-    Some(&barepmc_probe_guest)
+
+    pub static CODE: Option<&[u8]> = Some(&barepmc_probe_guest);
 }
 
 #[cfg(not(all(target_arch = "x86_64", target_os = "linux")))]
-fn guest_code() -> Option<&'static [u8]> {
-    None
+mod guest {
+    pub static CODE: Option<&[u8]> = None;
 }
 
 /// A 64 KiB ROM that starts with `code`, and whose reset vector jumps there.
@@ -56,7 +59,7 @@ fn firmware(code: &[u8]) -> Vec<u8> {
 
 /// Counts the instructions of a loop on `machine`, giving up after `limit`.
 pub fn run(machine: &Machine, limit: Duration) -> anyhow::Result<Counters> {
-    let code = guest_code().context("KVM needs Linux on an x86-64 machine")?;
+    let code = guest::CODE.context("KVM needs Linux on an x86-64 machine")?;
     let mut rom = tempfile::NamedTempFile::new()?;
     rom.write_all(&firmware(code))?;
     let log = tempfile::NamedTempFile::new()?;
