@@ -1,6 +1,12 @@
 # shellcheck shell=bash
 # Fills the cache folder one part at a time. A part is either whole or absent.
 
+make_cache() {
+    mkdir -p "$BAREPMC_CACHE" 2>/dev/null || true
+    [[ -d $BAREPMC_CACHE && -w $BAREPMC_CACHE ]] ||
+        die "cannot write to $BAREPMC_CACHE: set BAREPMC_CACHE to another folder"
+}
+
 is_installed() {
     local part=$1 stamp=$2
     [[ -f $BAREPMC_CACHE/$part/.stamp && $(<"$BAREPMC_CACHE/$part/.stamp") == "$stamp" ]]
@@ -14,8 +20,7 @@ install_part() {
     local part=$1 stamp=$2 recipe=$3
     shift 3
     if is_installed "$part" "$stamp"; then return; fi
-    mkdir -p "$BAREPMC_CACHE" && [[ -w $BAREPMC_CACHE ]] ||
-        die "cannot write to $BAREPMC_CACHE: set BAREPMC_CACHE to another folder"
+    make_cache
     (
         if ! flock --nonblock 9; then
             say "waiting for another setup to finish with $part"

@@ -25,9 +25,15 @@ need() {
     have "$1" || die "$1 is missing: $2"
 }
 
+need_cargo() {
+    need cargo "install Rust from https://rustup.rs"
+    need cc "install gcc, which Rust needs for linking"
+}
+
 # A script's opening comment is its help text.
+SCRIPT=$(realpath -- "$0")
 usage() {
-    sed -n '1d; /^#/!q; s/^# \?//p' "$0"
+    sed -n '1d; /^#/!q; s/^# \?//p' "$SCRIPT"
 }
 
 usage_error() {
@@ -43,4 +49,25 @@ help_if_asked() {
             exit
             ;;
     esac
+}
+
+# Prints the bare-metal workspaces: the crates under firmware/ that are not part of the host's.
+bare_workspaces() {
+    local manifest
+    for manifest in "$BAREPMC_ROOT"/firmware/{,examples/}*/Cargo.toml; do
+        if grep -q '^\[workspace\]' "$manifest"; then dirname "${manifest#"$BAREPMC_ROOT/"}"; fi
+    done
+}
+
+# choose 'NAME...' [ARG...]: sets $chosen to the arguments, each one of the names, or else to all names.
+choose() {
+    local names=$1 name
+    shift
+    help_if_asked "$@"
+    for name; do
+        [[ $name != *' '* && " $names " == *" $name "* ]] || usage_error "'$name' is not one of: $names"
+    done
+    chosen=("$@")
+    # shellcheck disable=SC2034 # The caller reads it.
+    (($#)) || read -ra chosen <<<"$names"
 }

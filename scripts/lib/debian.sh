@@ -29,14 +29,17 @@ APT::Sandbox::User "$(id -un 2>/dev/null || echo root)";
 Acquire::Languages "none";
 EOF
     } >"$apt_dir/apt.conf"
-    private_apt update --error-on=any
+    private_apt update --error-on=any >/dev/null
 }
 
 private_apt() {
-    local output
-    output=$(cd "$apt_dir/debs" && APT_CONFIG=$apt_dir/apt.conf apt-get --quiet --yes "$@" 2>&1) && return
-    tail -n 15 <<<"$output" >&2
-    die "apt-get $1 failed. Check the network, or set BAREPMC_DEBIAN_MIRROR (now $BAREPMC_DEBIAN_MIRROR)"
+    local program=(apt-get --quiet --yes)
+    case $1 in depends) program=(apt-cache) ;; esac
+    if (cd "$apt_dir/debs" && LC_ALL=C APT_CONFIG=$apt_dir/apt.conf "${program[@]}" "$@" 2>"$apt_dir/errors"); then
+        return
+    fi
+    tail -n 15 "$apt_dir/errors" >&2
+    die "apt $1 failed. Check the network, or set BAREPMC_DEBIAN_MIRROR (now $BAREPMC_DEBIAN_MIRROR)"
 }
 
 # debian_open ARCH SUITE...
@@ -49,14 +52,19 @@ debian_open() {
     apt_open "$arch" "${sources[@]}"
 }
 
-# unpack_downloads ROOT
-unpack_downloads() {
-    local root=$1 dir deb
-    # Debian 12's packages still use both /lib and /usr/lib.
+# Debian 12's packages still use both /lib and /usr/lib.
+merge_usr() {
+    local root=$1 dir
     for dir in bin sbin lib lib64; do
         mkdir -p "$root/usr/$dir"
         ln -sfn "usr/$dir" "$root/$dir"
     done
+}
+
+# unpack_downloads ROOT
+unpack_downloads() {
+    local root=$1 deb
+    merge_usr "$root"
     for deb in "$apt_dir"/debs/*.deb; do
         dpkg-deb --fsys-tarfile "$deb" |
             tar -x -C "$root" --keep-directory-symlink --no-same-owner --no-same-permissions \
@@ -67,6 +75,6 @@ unpack_downloads() {
 
 # unpack_with_dependencies ROOT [APT-OPTION...] PACKAGE...
 unpack_with_dependencies() {
-    private_apt install --download-only "${@:2}"
+    private_apt install --download-only "${@:2}" >/dev/null
     unpack_downloads "$1"
 }

@@ -26,7 +26,7 @@ fetch_rust_src() {
 }
 
 setup_rust-src() {
-    need rustc "install Rust from https://rustup.rs"
+    need_cargo
     if rust_library >/dev/null; then return; fi
     if have rustup; then
         say "adding the rust-src component with rustup"
@@ -35,4 +35,36 @@ setup_rust-src() {
     have micromamba || die "rust-src is missing and rustup could not add it:" \
         "run 'rustup component add rust-src', or install the rust-src package that matches your rustc"
     install_part rust-src "$(rust_release)" fetch_rust_src "$(rust_release)"
+}
+
+# Hard links cost no space, but cannot cross file systems or, for most users, owners.
+link_or_copy() {
+    cp -RLl "$@" 2>/dev/null || cp -RL --remove-destination "$@"
+}
+
+# rustc finds its sysroot from where its own library lies, so symbolic links would not do.
+copy_sysroot() {
+    local dir=$1 from host program
+    from=$(rustc --print sysroot)
+    host=$(rustc --print host-tuple)
+    say "copying the Rust toolchain, with its source and LLVM tools, for the bootloader crate"
+    mkdir -p "$dir/bin" "$dir/lib/rustlib/src/rust"
+    for program in cargo cargo-clippy clippy-driver rustc; do
+        if [[ -e $from/bin/$program ]]; then link_or_copy "$from/bin/$program" "$dir/bin"; fi
+    done
+    link_or_copy "$from"/lib/lib{rustc_driver,LLVM}* "$dir/lib"
+    link_or_copy "$from/lib/rustlib/$host" "$dir/lib/rustlib"
+    link_or_copy "$(rust_library)" "$dir/lib/rustlib/src/rust"
+
+    # The crate runs only llvm-objcopy, which rustc ships under another name, but it recognises the
+    # folder by llvm-objdump.
+    local bin=$dir/lib/rustlib/$host/bin
+    [[ -e $bin/llvm-objcopy ]] || ln -s rust-objcopy "$bin/llvm-objcopy"
+    [[ -e $bin/llvm-objdump ]] || ln -s "$(command -v llvm-objdump || command -v objdump)" "$bin/llvm-objdump"
+    [[ -e $bin/llvm-objcopy ]] || die "this toolchain has no objcopy: run 'rustup component add llvm-tools'"
+}
+
+setup_sysroot() {
+    setup_rust-src
+    install_part sysroot "$(rustc -V)" copy_sysroot
 }
