@@ -4,15 +4,15 @@
 
 : "${BAREPMC_DEBIAN_MIRROR:=http://deb.debian.org/debian}"
 
-# apt_open ARCH SOURCE-LINE...: later calls of private_apt use these sources, with nothing installed.
+readonly KEYRING=usr/share/keyrings/debian-archive-keyring.gpg
+
+# apt_open ARCH SETTING...: later calls of private_apt see nothing installed, and obey the settings.
 apt_open() {
-    local arch=$1
+    local arch=$1 setting
     shift
-    need apt-get "setup unpacks Debian packages, so it needs Debian, Ubuntu or a relative"
     apt_dir=$(mktemp -d "${scratch:?}/apt.XXXXXX")
     mkdir -p "$apt_dir"/{etc/apt/{apt.conf,preferences,sources.list}.d,var/lib/apt/lists/partial,debs/partial}
     touch "$apt_dir/status"
-    printf '%s\n' "$@" >"$apt_dir/etc/apt/sources.list"
     {
         # Of the system's settings only those for reaching a mirror carry over, and none of its hooks.
         apt-config dump | grep -E '^Acquire::(https?::|Check-|Force|Retries)' || true
@@ -25,11 +25,11 @@ Dir::Cache::srcpkgcache "";
 APT::Architecture "$arch";
 APT::Architectures { "$arch"; };
 APT::Install-Recommends "false";
-APT::Sandbox::User "$(id -un 2>/dev/null || echo root)";
+APT::Sandbox::User "root";
 Acquire::Languages "none";
 EOF
+        for setting; do printf '%s;\n' "$setting"; done
     } >"$apt_dir/apt.conf"
-    private_apt update --error-on=any >/dev/null
 }
 
 private_apt() {
@@ -42,14 +42,55 @@ private_apt() {
     die "apt $1 failed. Check the network, or set BAREPMC_DEBIAN_MIRROR (now $BAREPMC_DEBIAN_MIRROR)"
 }
 
+# mirror_open KEYRING ARCH SUITE...
+mirror_open() {
+    local keyring=$1 arch=$2 suite
+    shift 2
+    apt_open "$arch"
+    # The only keys that this apt has. `signed-by` could not name a path with a space in it.
+    install -Dm644 "$keyring" "$apt_dir/etc/apt/trusted.gpg.d/debian.gpg"
+    for suite; do
+        printf 'deb %s %s main\n' "$BAREPMC_DEBIAN_MIRROR" "$suite"
+    done >"$apt_dir/etc/apt/sources.list"
+    private_apt update --error-on=any >/dev/null
+}
+
+# Trust comes from the system's own archive: its copy of Debian's keys, which may be years old,
+# vouches for the copy in Debian 12, which knows Debian 13.
+fetch_keyring() {
+    local dir=$1 known=/$KEYRING
+    if [[ ! -f $known ]]; then
+        say "fetching debian-archive-keyring from this system's archive (Ubuntu has it in universe)"
+        apt_open amd64 'Dir::Etc::sourcelist "/etc/apt/sources.list"' \
+            'Dir::Etc::sourceparts "/etc/apt/sources.list.d"' \
+            'Dir::Etc::trusted "/etc/apt/trusted.gpg"' \
+            'Dir::Etc::trustedparts "/etc/apt/trusted.gpg.d"'
+        # An unrelated source that is broken must not stop us.
+        (private_apt update >/dev/null 2>&1) || true
+        (private_apt download debian-archive-keyring >/dev/null 2>&1) ||
+            die "this system's archive gave no debian-archive-keyring: check the network, or install that package"
+        unpack_downloads "${scratch:?}/known"
+        known=$scratch/known/$KEYRING
+    fi
+    say "fetching debian-archive-keyring from Debian bookworm"
+    mirror_open "$known" amd64 bookworm
+    private_apt download debian-archive-keyring >/dev/null
+    unpack_downloads "$scratch/current"
+    cp "$scratch/current/$KEYRING" "$dir/debian.gpg"
+}
+
 # debian_open ARCH SUITE...
 debian_open() {
-    local arch=$1 suite sources=()
-    shift
-    for suite; do
-        sources+=("deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $BAREPMC_DEBIAN_MIRROR $suite main")
-    done
-    apt_open "$arch" "${sources[@]}"
+    local keyring=/$KEYRING
+    if ! have apt-get || [[ $(uname -m) != x86_64 ]]; then
+        die "only Debian, Ubuntu and their relatives on x86_64 can fetch this." \
+            "Elsewhere, scripts/demo works with BAREPMC_QEMU set to the bin folder of QEMU 11.1"
+    fi
+    if ! compgen -G '/usr/share/keyrings/debian-archive-trixie-automatic.*' >/dev/null; then
+        install_part keyring 1 fetch_keyring
+        keyring=$BAREPMC_CACHE/keyring/debian.gpg
+    fi
+    mirror_open "$keyring" "$@"
 }
 
 # Debian 12's packages still use both /lib and /usr/lib.

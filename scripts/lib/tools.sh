@@ -27,17 +27,6 @@ programs_of() {
     esac
 }
 
-# grub-mkrescue has /usr/lib/grub compiled in, and --directory takes only one platform. Our copy gets
-# another path of the same length, which leads through a descriptor that the wrapper opens.
-wrap_grub() {
-    local dir=$1
-    LC_ALL=C sed -i 's|/usr/lib/grub\x00|/dev/fd/9/./.\x00|' "$dir/root/usr/bin/grub-mkrescue"
-    # shellcheck disable=SC2016 # The wrapper expands these.
-    write_wrapper "$dir/bin/grub-mkrescue" 'exec 9<"$root/usr/lib/grub"
-export pkgdatadir="$root/usr/share/grub" PATH="${root%/*}/bin:$PATH"
-load "$root/usr/bin/grub-mkrescue" --locales= --themes='
-}
-
 # unpack_tools FOLDER PACKAGE...
 unpack_tools() {
     local dir=$1 package program whole=(grub-common grub-pc-bin grub-efi-amd64-bin)
@@ -61,7 +50,8 @@ load \"\$root/usr/bin/${program/#nc/nc.openbsd}\""
     done
     unpack_with_dependencies "$dir/root" "${whole[@]}" ovmf
     mv "$dir/root/usr/share/ovmf/OVMF.fd" "$dir/share"
-    wrap_grub "$dir"
+    write_wrapper "$dir/libexec/grub-mkrescue" "load \"\$root/usr/bin/grub-mkrescue\""
+    cp "$BAREPMC_ROOT/scripts/lib/grub-mkrescue" "$dir/bin"
 }
 
 setup_tools() {
@@ -73,5 +63,5 @@ setup_tools() {
     gcc -m32 -ffreestanding -S -x c -o /dev/null - <<<'#include <stdint.h>' ||
         die "gcc cannot compile for 32-bit x86, which the tests of the C library need"
     mapfile -t packages < <(missing_packages)
-    install_part tools "1 ${packages[*]}" unpack_tools "${packages[@]}"
+    install_part tools "2 ${packages[*]}" unpack_tools "${packages[@]}"
 }
