@@ -1,0 +1,420 @@
+//! Applies one stream's records to its [`Recording`].
+
+use std::{collections::BTreeMap, ops::Range};
+
+use barepmc_wire::{self as wire, Image, MAX_CPUS, MAX_EVENTS, Record};
+
+use super::{
+    Event, Options, Recording, StackId,
+    budget::Budget,
+    images::{load_time, spaces},
+    loss::add,
+    samples::{Amount, Context},
+    sequence::Sequence,
+    stacks::Definitions,
+};
+use crate::decode::Frame;
+
+/// How many sums all of a stream's late images may be checked against. Past it they are refused.
+const LATE_IMAGE_WORK: usize = 1 << 26;
+
+/// A stack's id in the stream, and a number that keeps the records of a timeline apart.
+type WaitingKey = (u32, Context, u64);
+
+#[derive(Debug, Default)]
+pub(super) struct Stream {
+    pub recording: Recording,
+    pub sequence: Sequence,
+    definitions: Definitions,
+    just_defined: Vec<(u32, StackId)>,
+    /// Samples whose stack is not yet defined.
+    waiting: BTreeMap<WaitingKey, Amount>,
+    waited: u64,
+    /// Samples that cannot be held against the time range until the clock is described.
+    untimed: Vec<(wire::Sample, u64)>,
+    window: Option<Range<u64>>,
+    newest_sample: u64,
+    late_image_work: usize,
+}
+
+impl Stream {
+    pub fn new(id: u32, options: &Options) -> Self {
+        let windowed = options.from.is_some() || options.to.is_some();
+        Self {
+            recording: Recording {
+                stream: id,
+                windowed,
+                ..Recording::default()
+            },
+            ..Self::default()
+        }
+    }
+
+    pub fn frame(&mut self, frame: &Frame<'_>, options: &Options, budget: &mut Budget) {
+        self.sequence.accept(frame.header.sequence, frame.checksum);
+        self.heard(frame.header.ticks);
+        for record in frame.records {
+            let taken = match record {
+                Record::Sample(sample) => {
+                    self.sample(*sample, sample.ticks(frame.header.ticks), options, budget)
+                }
+                Record::StackNode(node) => self.stack_node(*node, options, budget),
+                other => self.describe(other, options, budget),
+            };
+            self.recording.refused_records += u64::from(!taken);
+        }
+    }
+
+    fn heard(&mut self, ticks: u64) {
+        if !self.recording.ended {
+            self.recording.last_ticks = self.recording.last_ticks.max(ticks);
+        }
+    }
+
+    fn sample(
+        &mut self,
+        sample: wire::Sample,
+        ticks: u64,
+        options: &Options,
+        budget: &mut Budget,
+    ) -> bool {
+        let (event, cpu, weight) = (sample.event(), sample.cpu(), sample.weight());
+        if weight == 0 || !self.recording.account.receive(event, cpu, weight, budget) {
+            return false;
+        }
+        self.heard(ticks);
+        self.recording.max_stretch = self.recording.max_stretch.max(sample.stretch());
+        if !self.recording.windowed || self.window.is_some() {
+            self.place(sample, ticks, options, budget);
+        } else if budget.take::<(wire::Sample, u64)>() {
+            self.untimed.push((sample, ticks));
+            self.book(event, cpu, budget, |cell| {
+                add(&mut cell.no_description, weight)
+            });
+        } else {
+            self.book(event, cpu, budget, |cell| add(&mut cell.over_limit, weight));
+        }
+        true
+    }
+
+    fn book(
+        &mut self,
+        event: u8,
+        cpu: u16,
+        budget: &mut Budget,
+        entry: impl FnOnce(&mut super::loss::Cell),
+    ) {
+        self.recording.account.cell(event, cpu, budget).map(entry);
+    }
+
+    fn place(&mut self, sample: wire::Sample, ticks: u64, options: &Options, budget: &mut Budget) {
+        if self
+            .window
+            .as_ref()
+            .is_some_and(|window| !window.contains(&ticks))
+        {
+            return;
+        }
+        self.newest_sample = self.newest_sample.max(ticks);
+        let (event, cpu, weight) = (sample.event(), sample.cpu(), sample.weight());
+        let context = Context {
+            epoch: self
+                .recording
+                .images
+                .epoch(&self.recording.tasks, sample.task, ticks),
+            task: sample.task,
+            cpu,
+            event,
+            ring: sample.ring(),
+            interrupts_off: sample.interrupts_off(),
+        };
+        let amount = Amount {
+            first: ticks,
+            last: ticks,
+            weight,
+            overflows: sample.overflows.into(),
+        };
+        if let Some(stack) = self.definitions.get(sample.stack) {
+            return self.report(stack, context, amount, options, budget);
+        }
+        // A late image is likeliest while stacks are missing, so records then stay apart too.
+        self.waited += u64::from(options.timeline || !self.recording.images.list.is_empty());
+        let key = (sample.stack, context, self.waited);
+        if let Some(sum) = self.waiting.get_mut(&key) {
+            sum.add(amount);
+        } else if budget.take::<(WaitingKey, Amount)>() {
+            self.waiting.insert(key, amount);
+        } else {
+            return self.book(event, cpu, budget, |cell| add(&mut cell.over_limit, weight));
+        }
+        self.book(event, cpu, budget, |cell| add(&mut cell.no_stack, weight));
+    }
+
+    #[inline]
+    fn report(
+        &mut self,
+        stack: StackId,
+        context: Context,
+        amount: Amount,
+        options: &Options,
+        budget: &mut Budget,
+    ) {
+        let fits = self
+            .recording
+            .samples
+            .add(stack, context, amount, options.timeline, budget);
+        self.book(context.event, context.cpu, budget, |cell| {
+            add(
+                if fits {
+                    &mut cell.reported
+                } else {
+                    &mut cell.over_limit
+                },
+                amount.weight,
+            );
+        });
+    }
+
+    fn stack_node(
+        &mut self,
+        node: wire::StackNode,
+        options: &Options,
+        budget: &mut Budget,
+    ) -> bool {
+        let taken = self.definitions.define(
+            node,
+            &mut self.recording.stacks,
+            budget,
+            &mut self.just_defined,
+        );
+        while let Some((id, stack)) = self.just_defined.pop() {
+            while let Some((&key, &amount)) = self
+                .waiting
+                .range((id, Context::default(), 0)..)
+                .next()
+                .filter(|entry| entry.0.0 == id)
+            {
+                self.waiting.remove(&key);
+                budget.give_back::<(WaitingKey, Amount)>(1);
+                let mut context = key.1;
+                self.book(context.event, context.cpu, budget, |cell| {
+                    cell.no_stack = cell.no_stack.saturating_sub(amount.weight)
+                });
+                let Recording { images, tasks, .. } = &self.recording;
+                context.epoch = images.epoch(tasks, context.task, amount.last);
+                if self.recording.spans_a_change(stack, context.task, amount) {
+                    self.book(context.event, context.cpu, budget, |cell| {
+                        add(&mut cell.no_description, amount.weight)
+                    });
+                } else {
+                    self.report(stack, context, amount, options, budget);
+                }
+            }
+        }
+        taken
+    }
+
+    fn describe(&mut self, record: &Record, options: &Options, budget: &mut Budget) -> bool {
+        let recording = &mut self.recording;
+        let possible = |cpu: u16| usize::from(cpu) < MAX_CPUS;
+        match record {
+            Record::Hello(hello) => {
+                recording.hello = Some(*hello);
+                self.definitions.description_began(budget);
+                self.open_window(options, budget);
+            }
+            Record::Measurement(measurement) => {
+                recording.measurement = Some(*measurement);
+                self.open_window(options, budget);
+            }
+            Record::Cpu(cpu) => {
+                let last = cpu
+                    .count
+                    .checked_sub(1)
+                    .and_then(|more| cpu.first.checked_add(more));
+                return last.is_some_and(possible)
+                    && put(&mut recording.cpus, cpu.first, cpu, budget);
+            }
+            Record::Event { index, config } => {
+                if usize::from(*index) >= MAX_EVENTS {
+                    return false;
+                }
+                if let Err(at) = recording
+                    .events
+                    .binary_search_by_key(index, |event| event.index)
+                {
+                    recording
+                        .events
+                        .insert(at, Event::new(*index, config.clone()));
+                }
+            }
+            Record::Image(image) => return self.image(image, budget),
+            Record::Task(task) => {
+                return task.serial != 0 && put(&mut recording.tasks, task.serial, task, budget);
+            }
+            Record::CpuStatus(status) => {
+                return possible(status.cpu)
+                    && put(&mut recording.cpu_status, status.cpu, status, budget);
+            }
+            Record::Tally(tally) => {
+                let cell = possible(tally.cpu)
+                    .then(|| recording.account.cell(tally.event, tally.cpu, budget));
+                return cell.flatten().map(|cell| cell.tally = *tally).is_some();
+            }
+            Record::Sent { event, weight } => {
+                recording
+                    .account
+                    .sent(*event, *weight, recording.frames.before_join != 0)
+            }
+            Record::Status(status) => recording.status = *status,
+            Record::Count(count) => return recording.counts.add(*count, budget),
+            &Record::Reading {
+                number,
+                ticks,
+                counts,
+                last,
+            } => {
+                self.heard(ticks);
+                return self
+                    .recording
+                    .counts
+                    .close(number, ticks, counts, last, budget);
+            }
+            Record::Slice(slice) => return append(&mut recording.slices, slice, budget),
+            Record::Region(region) => return append(&mut recording.regions, region, budget),
+            Record::End { ticks, panicked } => {
+                (recording.ended, recording.panicked, recording.last_ticks) =
+                    (true, *panicked, *ticks);
+            }
+            _ => {}
+        }
+        true
+    }
+
+    /// Turns the time range into ticks, once the clock's rate and the start are both known.
+    fn open_window(&mut self, options: &Options, budget: &mut Budget) {
+        let recording = &self.recording;
+        let (true, None, Some(rate), Some(measurement)) = (
+            recording.windowed,
+            &self.window,
+            recording.ticks_per_second(),
+            recording.measurement,
+        ) else {
+            return;
+        };
+        let ticks = |seconds: f64| {
+            measurement
+                .started
+                .saturating_add((seconds * rate as f64) as u64)
+        };
+        // Sample times are rounded down, so the first may seem to precede the start.
+        let from = options.from.filter(|&from| from > 0.0).map_or(0, ticks);
+        self.window = Some(from..options.to.map_or(u64::MAX, ticks));
+        budget.give_back::<(wire::Sample, u64)>(self.untimed.len());
+        for (sample, ticks) in std::mem::take(&mut self.untimed) {
+            self.book(sample.event(), sample.cpu(), budget, |cell| {
+                cell.no_description = cell.no_description.saturating_sub(sample.weight());
+            });
+            self.place(sample, ticks, options, budget);
+        }
+    }
+
+    fn image(&mut self, image: &Image, budget: &mut Budget) -> bool {
+        let added = self.recording.images.add(image, budget);
+        if added == Some(true) && load_time(image) <= self.newest_sample {
+            self.late_image_work += self.recording.samples.sums.len();
+            if self.late_image_work > LATE_IMAGE_WORK {
+                return false;
+            }
+            self.late_image_work += self.recording.drop_sums_across(image, budget);
+        }
+        added.is_some()
+    }
+}
+
+impl Recording {
+    /// Whether an address of `stack` passed from one image to another while `amount` was summed.
+    fn spans_a_change(&self, stack: StackId, task: u32, amount: Amount) -> bool {
+        let image = |ticks, address| {
+            self.images
+                .at(&self.tasks, task, ticks, address)
+                .map(|at| &self.images.list[at])
+        };
+        amount.first != amount.last
+            && !self.images.list.is_empty()
+            && self.stacks.walk(stack).any(|node| {
+                let images =
+                    image(amount.first, node.address).zip(image(amount.last, node.address));
+                images.is_some_and(|(a, b)| {
+                    (a.start, &a.name, &a.build_id) != (b.start, &b.name, &b.build_id)
+                })
+            })
+    }
+
+    /// `image` was described late, so samples from before and after its loading may have been
+    /// summed. Where it replaced another, such a sum cannot be split again and counts as lost.
+    /// Returns a measure of the work done.
+    fn drop_sums_across(&mut self, image: &Image, budget: &mut Budget) -> usize {
+        let (loaded, mut work) = (load_time(image), 0);
+        let mut dropped = foldhash::HashMap::default();
+        for place in 0..self.samples.sums.len() {
+            let sum = self.samples.sums[place];
+            let sample = sum.sample;
+            if sum.first >= loaded
+                || sample.ticks < loaded
+                || !spaces(&self.tasks, sample.task).any(|space| space == image.task)
+            {
+                continue;
+            }
+            work += self.stacks.walk(sample.stack).count() * self.images.list.len();
+            if work <= LATE_IMAGE_WORK
+                && !self.spans_a_change(sample.stack, sample.task, sum.amount())
+            {
+                continue;
+            }
+            if let Some(cell) = self.account.cell(sample.event, sample.cpu, budget) {
+                cell.reported = cell.reported.saturating_sub(sample.weight);
+                add(&mut cell.no_description, sample.weight);
+            }
+            dropped.insert(super::samples::identity(&sample), sum.first..=sample.ticks);
+            let sum = &mut self.samples.sums[place];
+            (
+                sum.sample.weight,
+                sum.sample.overflows,
+                sum.sample.ticks,
+                sum.first,
+            ) = (0, 0, 0, u64::MAX);
+        }
+        if !dropped.is_empty() {
+            work += self.samples.timeline.len();
+            self.samples.timeline.retain(|sample| {
+                !dropped
+                    .get(&super::samples::identity(sample))
+                    .is_some_and(|span| span.contains(&sample.ticks))
+            });
+        }
+        work
+    }
+}
+
+/// Returns whether there was room.
+fn put<K: Ord, V: Clone>(
+    table: &mut BTreeMap<K, V>,
+    key: K,
+    value: &V,
+    budget: &mut Budget,
+) -> bool {
+    let fits = table.contains_key(&key) || budget.take::<(K, V)>();
+    if fits {
+        table.insert(key, value.clone());
+    }
+    fits
+}
+
+/// Returns whether there was room.
+fn append<T: Clone>(list: &mut Vec<T>, value: &T, budget: &mut Budget) -> bool {
+    budget
+        .take::<T>()
+        .then(|| list.push(value.clone()))
+        .is_some()
+}

@@ -1,0 +1,367 @@
+//! Makes streams as a kernel would, for tests and benchmarks. Not a stable interface.
+//!
+//! ```
+//! use barepmc_profile::synthetic::Builder;
+//!
+//! let mut stream = Builder::new().sampled("instructions", 1000);
+//! stream.sample(&[0x1000, 0x2000], 3).sample(&[0x1000, 0x3000], 1);
+//! assert_eq!(stream.load().weight(), 4);
+//! ```
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use barepmc_wire::{
+    Code, CoreKind, Count, Cpu, CpuStatus, EventConfig, Hello, Image, Measurement, Mode, NodeKind,
+    Record, Sample, Scheme, Source, StackNode, Status, Tally, Task, Vendor, WalkEnd,
+    armor::Armor,
+    frame::{Header, MAX_ARMORED, Writer},
+    truncated,
+};
+
+use crate::recording::{self, Options, Recording};
+
+/// One stream. Set the public fields at any time; they apply to what is written next. The first
+/// record is preceded by a description.
+#[derive(Clone, Debug)]
+#[allow(missing_docs, reason = "the fields are those of the records")]
+pub struct Builder {
+    pub stream: u32,
+    pub armor: Armor,
+    pub hello: Hello,
+    pub model: Cpu,
+    pub source: Source,
+    pub events: Vec<EventConfig>,
+    pub images: Vec<Image>,
+    pub tasks: BTreeMap<u32, Task>,
+    pub tallies: BTreeMap<(u16, u8), Tally>,
+    pub cpu_status: BTreeMap<u16, CpuStatus>,
+    pub status: Status,
+    /// The clock, which starts at [`Builder::STARTED`] and gains `step` after each sample.
+    pub ticks: u64,
+    pub step: u64,
+    /// The context of the next samples.
+    pub event: u8,
+    pub cpu: u16,
+    pub task: u32,
+    pub ring: u8,
+    pub interrupts_off: bool,
+    pub stretch: u8,
+    /// What has been written so far, but for an unfinished frame.
+    pub bytes: Vec<u8>,
+    writer: Writer,
+    sequence: u32,
+    described: bool,
+    ids: HashMap<(u32, u64, NodeKind), u32>,
+    last_id: u32,
+    defined: HashSet<u32>,
+    sent: BTreeMap<u8, u64>,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Builder {
+    /// The clock at the start of the measurement. It runs at 1 GHz.
+    pub const STARTED: u64 = 1 << 30;
+
+    /// A 64-bit kernel on one emulated Core 2, with no events yet.
+    pub fn new() -> Self {
+        Self {
+            stream: 1,
+            armor: Armor::Binary,
+            hello: Hello {
+                boot: 1,
+                pointer_bytes: 8,
+                ticks_per_second: 1_000_000_000,
+                code_anchor: 0,
+                data_anchor: 0,
+                has_timer: true,
+                has_tasks: true,
+            },
+            model: Cpu {
+                first: 0,
+                count: 1,
+                vendor: Vendor::Intel,
+                family: 6,
+                model: 15,
+                stepping: 11,
+                core: CoreKind::Uniform,
+                hypervisor: true,
+                emulated: true,
+                scheme: Ok(Scheme::Intel(2)),
+                counters: 0x7_0000_0003,
+                held: 0,
+                width: 40,
+                can_sample: true,
+            },
+            source: Source::Emulated,
+            events: Vec::new(),
+            images: Vec::new(),
+            tasks: BTreeMap::new(),
+            tallies: BTreeMap::new(),
+            cpu_status: BTreeMap::from([(0, CpuStatus::default())]),
+            status: Status::default(),
+            ticks: Self::STARTED,
+            step: 1 << 20,
+            event: 0,
+            cpu: 0,
+            task: 0,
+            ring: 0,
+            interrupts_off: false,
+            stretch: 0,
+            bytes: Vec::new(),
+            writer: Writer::new(),
+            sequence: 0,
+            described: false,
+            ids: HashMap::new(),
+            last_id: 0,
+            defined: HashSet::new(),
+            sent: BTreeMap::new(),
+        }
+    }
+
+    /// Adds a sampled event.
+    pub fn sampled(mut self, name: &str, period: u32) -> Self {
+        self.events.push(EventConfig {
+            name: truncated(name),
+            mode: Mode::Sample,
+            period,
+            depth: 128,
+            ..EventConfig::new(Code::Raw)
+        });
+        self
+    }
+
+    /// Adds a counted event.
+    pub fn counted(mut self, name: &str) -> Self {
+        self.events.push(EventConfig {
+            name: truncated(name),
+            ..EventConfig::new(Code::Raw)
+        });
+        self
+    }
+
+    /// Describes a task, whose id is 100 more than its serial, and makes it the running one.
+    pub fn spawn(&mut self, serial: u32, parent: u32, name: &str) -> &mut Self {
+        let task = Task {
+            serial,
+            id: u64::from(serial) + 100,
+            parent,
+            name: truncated(name),
+            selected: true,
+            exited: false,
+        };
+        self.tasks.insert(serial, task.clone());
+        self.task = serial;
+        self.record(&Record::Task(task))
+    }
+
+    /// Loads an image into the running task now.
+    pub fn map(&mut self, name: &str, start: u64, end: u64) -> &mut Self {
+        let image = Image {
+            task: self.task,
+            kernel: false,
+            start,
+            end,
+            loaded: self.ticks,
+            name: truncated(name),
+            build_id: Default::default(),
+        };
+        self.record(&Record::Image(image.clone()));
+        self.images.push(image);
+        self
+    }
+
+    /// A sample with a complete walk: return addresses from the outermost, then the instruction.
+    pub fn sample(&mut self, addresses: &[u64], overflows: u16) -> &mut Self {
+        let mut nodes = vec![(NodeKind::Root(WalkEnd::Complete), 0)];
+        nodes.extend(addresses.iter().map(|&address| (NodeKind::Return, address)));
+        if let [_, .., leaf] = nodes.as_mut_slice() {
+            leaf.0 = NodeKind::Interrupted;
+        }
+        self.sample_nodes(&nodes, overflows)
+    }
+
+    /// A sample with any nodes, from the root to the leaf.
+    pub fn sample_nodes(&mut self, nodes: &[(NodeKind, u64)], overflows: u16) -> &mut Self {
+        let stack = self.stack(nodes);
+        self.sample_of(stack, overflows)
+    }
+
+    /// Defines a stack as far as needed, and returns its id.
+    pub fn stack(&mut self, nodes: &[(NodeKind, u64)]) -> u32 {
+        self.begin();
+        nodes.iter().fold(0, |parent, &(kind, address)| {
+            let id = *self.ids.entry((parent, address, kind)).or_insert_with(|| {
+                self.last_id += 1;
+                self.last_id
+            });
+            if self.defined.insert(id) {
+                self.record(&Record::StackNode(StackNode {
+                    id,
+                    parent,
+                    address,
+                    kind: kind.pack(),
+                }));
+            }
+            id
+        })
+    }
+
+    /// A sample of the stack with this id.
+    pub fn sample_of(&mut self, stack: u32, overflows: u16) -> &mut Self {
+        let (cpu, event) = (self.cpu, self.event);
+        let sample = Sample {
+            stack,
+            task: self.task,
+            time: (self.ticks >> Sample::TIME_SHIFT) as u32,
+            overflows,
+            cpu_and_stretch: Sample::pack_cpu(cpu, self.stretch),
+            context: Sample::pack_context(event, self.ring, self.interrupts_off),
+        };
+        self.record(&Record::Sample(sample));
+        self.tally().weight += sample.weight();
+        *self.sent.entry(event).or_default() += sample.weight();
+        self.cpu_status
+            .entry(cpu)
+            .or_insert(CpuStatus {
+                cpu,
+                ..CpuStatus::default()
+            })
+            .sampling_nmis += u64::from(overflows);
+        self.model.count = self.model.count.max(cpu + 1);
+        self.ticks += self.step;
+        self
+    }
+
+    /// The tally of the present CPU and event.
+    pub fn tally(&mut self) -> &mut Tally {
+        let (cpu, event) = (self.cpu, self.event);
+        self.tallies.entry((cpu, event)).or_insert(Tally {
+            cpu,
+            event,
+            ..Tally::default()
+        })
+    }
+
+    /// Empties the stack table, so that the same stacks get new ids.
+    pub fn reset_stacks(&mut self) -> &mut Self {
+        self.ids.clear();
+        self.status.stack_table_resets += 1;
+        self
+    }
+
+    /// A whole reading. The counts' own `reading` is ignored.
+    pub fn reading(&mut self, number: u32, counts: &[Count], last: bool) -> &mut Self {
+        for count in counts {
+            self.record(&Record::Count(Count {
+                reading: number,
+                ..*count
+            }));
+        }
+        self.record(&Record::Reading {
+            number,
+            ticks: self.ticks,
+            counts: counts.len() as u32,
+            last,
+        })
+    }
+
+    fn begin(&mut self) {
+        if !self.described {
+            self.describe();
+        }
+    }
+
+    /// Any record.
+    pub fn record(&mut self, record: &Record) -> &mut Self {
+        self.begin();
+        if !self.writer.push(record) {
+            self.flush();
+            assert!(self.writer.push(record), "every record fits an empty frame");
+        }
+        self
+    }
+
+    /// Ends the frame.
+    pub fn flush(&mut self) -> &mut Self {
+        if !self.writer.is_empty() {
+            let mut line = [0; MAX_ARMORED];
+            let header = Header {
+                stream: self.stream,
+                sequence: self.sequence,
+                ticks: self.ticks,
+            };
+            let length = self.writer.seal(header, self.armor, &mut line);
+            self.bytes.extend_from_slice(&line[..length]);
+            self.sequence += 1;
+        }
+        self
+    }
+
+    /// Ends the frame and has the line drop it.
+    pub fn drop_frame(&mut self) -> &mut Self {
+        let length = self.bytes.len();
+        self.flush().bytes.truncate(length);
+        self
+    }
+
+    /// The description, which is that of an idle kernel if there are no events.
+    pub fn describe(&mut self) -> &mut Self {
+        self.described = true;
+        self.defined.clear();
+        let mut records = vec![Record::Hello(self.hello), Record::Cpu(self.model)];
+        if !self.events.is_empty() {
+            records.push(Record::Measurement(Measurement {
+                source: self.source,
+                events: self.events.len() as u8,
+                started: Self::STARTED,
+                maskable: false,
+            }));
+        }
+        records.extend(
+            (0..)
+                .zip(self.events.clone())
+                .map(|(index, config)| Record::Event { index, config }),
+        );
+        records.extend(self.images.iter().cloned().map(Record::Image));
+        records.extend(self.tasks.values().cloned().map(Record::Task));
+        records.extend(self.cpu_status.values().copied().map(Record::CpuStatus));
+        records.extend(self.tallies.values().copied().map(Record::Tally));
+        records.extend((0..self.events.len() as u8).map(|event| Record::Sent {
+            event,
+            weight: self.sent.get(&event).copied().unwrap_or(0),
+        }));
+        records.push(Record::Status(self.status));
+        for record in &records {
+            self.record(record);
+        }
+        self
+    }
+
+    /// Closes the stream as a kernel does, and returns all its bytes.
+    pub fn finish(&mut self) -> Vec<u8> {
+        for _ in 0..2 {
+            let ticks = self.ticks;
+            self.describe()
+                .record(&Record::End {
+                    ticks,
+                    panicked: false,
+                })
+                .flush();
+        }
+        std::mem::take(&mut self.bytes)
+    }
+
+    /// Closes the stream and loads it, with its timeline.
+    pub fn load(&mut self) -> Recording {
+        let options = Options {
+            timeline: true,
+            ..Options::default()
+        };
+        recording::read(self.finish().as_slice(), &options).expect("a synthetic stream loads")
+    }
+}
