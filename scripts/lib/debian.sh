@@ -4,15 +4,18 @@
 
 : "${BAREPMC_DEBIAN_MIRROR:=http://deb.debian.org/debian}"
 
-readonly KEYRING=usr/share/keyrings/debian-archive-keyring.gpg
+# The archive keys of Debian 12 and 13, and the checksum of the two together.
+readonly KEY_FILES=(/usr/share/keyrings/debian-archive-{bookworm,trixie}-automatic.gpg)
+readonly KEYS_SHA256=d0e4e6be55f31a25b95a1a52cfaea8f26e219ceefe541a83f7c6c50c5663d573
 
-# apt_open ARCH SETTING...: later calls of private_apt see nothing installed, and obey the settings.
+# apt_open ARCH SOURCE-LINE...: later calls of private_apt use these sources, and see nothing installed.
 apt_open() {
-    local arch=$1 setting
+    local arch=$1
     shift
     apt_dir=$(mktemp -d "${scratch:?}/apt.XXXXXX")
-    mkdir -p "$apt_dir"/{etc/apt/{apt.conf,preferences,sources.list}.d,var/lib/apt/lists/partial,debs/partial}
+    mkdir -p "$apt_dir"/{etc/apt/{apt.conf,preferences,sources.list,trusted.gpg}.d,var/lib/apt/lists/partial,debs/partial}
     touch "$apt_dir/status"
+    printf '%s\n' "$@" >"$apt_dir/etc/apt/sources.list"
     {
         # Of the system's settings only those for reaching a mirror carry over, and none of its hooks.
         apt-config dump | grep -E '^Acquire::(https?::|Check-|Force|Retries)' || true
@@ -28,7 +31,6 @@ APT::Install-Recommends "false";
 APT::Sandbox::User "root";
 Acquire::Languages "none";
 EOF
-        for setting; do printf '%s;\n' "$setting"; done
     } >"$apt_dir/apt.conf"
 }
 
@@ -42,55 +44,39 @@ private_apt() {
     die "apt $1 failed. Check the network, or set BAREPMC_DEBIAN_MIRROR (now $BAREPMC_DEBIAN_MIRROR)"
 }
 
-# mirror_open KEYRING ARCH SUITE...
-mirror_open() {
-    local keyring=$1 arch=$2 suite
-    shift 2
-    apt_open "$arch"
-    # The only keys that this apt has. `signed-by` could not name a path with a space in it.
-    install -Dm644 "$keyring" "$apt_dir/etc/apt/trusted.gpg.d/debian.gpg"
-    for suite; do
-        printf 'deb %s %s main\n' "$BAREPMC_DEBIAN_MIRROR" "$suite"
-    done >"$apt_dir/etc/apt/sources.list"
-    private_apt update --error-on=any >/dev/null
-}
-
-# Trust comes from the system's own archive: its copy of Debian's keys, which may be years old,
-# vouches for the copy in Debian 12, which knows Debian 13.
-fetch_keyring() {
-    local dir=$1 known=/$KEYRING
-    if [[ ! -f $known ]]; then
-        say "fetching debian-archive-keyring from this system's archive (Ubuntu has it in universe)"
-        apt_open amd64 'Dir::Etc::sourcelist "/etc/apt/sources.list"' \
-            'Dir::Etc::sourceparts "/etc/apt/sources.list.d"' \
-            'Dir::Etc::trusted "/etc/apt/trusted.gpg"' \
-            'Dir::Etc::trustedparts "/etc/apt/trusted.gpg.d"'
-        # An unrelated source that is broken must not stop us.
-        (private_apt update >/dev/null 2>&1) || true
-        (private_apt download debian-archive-keyring >/dev/null 2>&1) ||
-            die "this system's archive gave no debian-archive-keyring: check the network, or install that package"
-        unpack_downloads "${scratch:?}/known"
-        known=$scratch/known/$KEYRING
-    fi
-    say "fetching debian-archive-keyring from Debian bookworm"
-    mirror_open "$known" amd64 bookworm
+# Ubuntu has none of Debian's keys, or only old ones. The package that holds them cannot be checked
+# by signature yet, so nothing is taken from it but two keys whose checksum is known.
+fetch_keys() {
+    local dir=$1
+    say "fetching Debian's archive keys, which this system lacks"
+    apt_open amd64 "deb [trusted=yes] $BAREPMC_DEBIAN_MIRROR bookworm main"
+    private_apt update >/dev/null
     private_apt download debian-archive-keyring >/dev/null
-    unpack_downloads "$scratch/current"
-    cp "$scratch/current/$KEYRING" "$dir/debian.gpg"
+    dpkg-deb --fsys-tarfile "$apt_dir"/debs/*.deb | tar -xO "${KEY_FILES[@]/#/.}" >"$dir/debian.gpg"
+    [[ $(sha256sum <"$dir/debian.gpg") == "$KEYS_SHA256 "* ]] ||
+        die "the keys from $BAREPMC_DEBIAN_MIRROR are not the expected ones:" \
+            "set BAREPMC_DEBIAN_MIRROR to another mirror, or install debian-archive-keyring 2025.1 or later"
 }
 
 # debian_open ARCH SUITE...
 debian_open() {
-    local keyring=/$KEYRING
+    local arch=$1 keys=("${KEY_FILES[@]}") suite sources=()
+    shift
     if ! have apt-get || [[ $(uname -m) != x86_64 ]]; then
         die "only Debian, Ubuntu and their relatives on x86_64 can fetch this." \
             "Elsewhere, scripts/demo works with BAREPMC_QEMU set to the bin folder of QEMU 11.1"
     fi
-    if ! compgen -G '/usr/share/keyrings/debian-archive-trixie-automatic.*' >/dev/null; then
-        install_part keyring 1 fetch_keyring
-        keyring=$BAREPMC_CACHE/keyring/debian.gpg
+    if ! cat "${keys[@]}" >/dev/null 2>&1; then
+        install_part keys "$KEYS_SHA256" fetch_keys
+        keys=("$BAREPMC_CACHE/keys/debian.gpg")
     fi
-    mirror_open "$keyring" "$@"
+    for suite; do
+        sources+=("deb $BAREPMC_DEBIAN_MIRROR $suite main")
+    done
+    apt_open "$arch" "${sources[@]}"
+    # The only keys that this apt has. `signed-by` could not name a path with a space in it.
+    cp "${keys[@]}" "$apt_dir/etc/apt/trusted.gpg.d"
+    private_apt update --error-on=any >/dev/null
 }
 
 # Debian 12's packages still use both /lib and /usr/lib.
