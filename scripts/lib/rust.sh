@@ -61,10 +61,13 @@ copy_sysroot() {
     local bin=$dir/lib/rustlib/$host/bin
     [[ -e $bin/llvm-objcopy ]] || ln -s rust-objcopy "$bin/llvm-objcopy"
     [[ -e $bin/llvm-objdump ]] || ln -s "$(command -v llvm-objdump || command -v objdump)" "$bin/llvm-objdump"
-    [[ -e $bin/llvm-objcopy ]] || die "this toolchain has no objcopy: run 'rustup component add llvm-tools'"
+    # Without rustup to set a library path, the tools look for LLVM only here.
+    link_or_copy "$dir"/lib/libLLVM* "$bin/../lib"
+    env -u LD_LIBRARY_PATH "$bin/llvm-objcopy" --version >/dev/null ||
+        die "this toolchain has no working objcopy: run 'rustup component add llvm-tools'"
 }
 
 setup_sysroot() {
     setup_rust-src
-    install_part sysroot "$(rustc -V)" copy_sysroot
+    install_part sysroot "2 $(rustc -V)" copy_sysroot
 }
