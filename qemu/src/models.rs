@@ -1,5 +1,7 @@
 //! The processors whose PMUs are emulated.
 
+use crate::events::{self, Encoding};
+
 /// A processor whose PMU is emulated.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -10,29 +12,130 @@ pub struct Model {
     pub qemu_cpu: &'static str,
     /// Whether the processor runs 64-bit code.
     pub long_mode: bool,
+    /// The number of general-purpose counters.
+    pub general_counters: usize,
+    /// The number of fixed-function counters.
+    pub fixed_counters: usize,
+    /// The width of every counter, in bits.
+    pub width: u32,
+    /// EAX of CPUID leaf 1.
+    pub(crate) signature: u32,
+    pub(crate) family: Family,
+    pub(crate) events: &'static [&'static [Encoding]],
 }
 
-const fn model(name: &'static str, qemu_cpu: &'static str, long_mode: bool) -> Model {
-    Model {
-        name,
-        qemu_cpu,
-        long_mode,
+/// Decides which registers exist and how they behave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Family {
+    P6,
+    K7,
+    Core2,
+    Nehalem,
+    Bonnell,
+    Zen4,
+    KvmIntel,
+}
+
+impl Family {
+    pub(crate) fn is_amd(self) -> bool {
+        matches!(self, Self::K7 | Self::Zen4)
+    }
+
+    /// The version of Intel's architectural performance monitoring, or 0 without it.
+    pub(crate) fn perfmon_version(self) -> u32 {
+        match self {
+            Self::P6 | Self::K7 | Self::Zen4 => 0,
+            Self::Core2 | Self::KvmIntel => 2,
+            Self::Nehalem | Self::Bonnell => 3,
+        }
+    }
+
+    /// Whether delivering the overflow interrupt sets the mask bit of LVTPC.
+    pub(crate) fn masks_on_delivery(self) -> bool {
+        self.perfmon_version() > 0
     }
 }
 
 /// Every emulated processor.
 pub const MODELS: &[Model] = &[
-    model("p6", "pentium3,check=off", false),
-    model("k7", "athlon,check=off", false),
-    model("core2", "core2duo,check=off", true),
-    model("corei7", "Nehalem,x2apic=on,check=off", true),
-    model(
-        "atom",
-        "n270,lm=on,syscall=on,model-id=Intel(R) Atom(TM) CPU 230,check=off",
-        true,
-    ),
-    model("zen", "EPYC-Genoa,x2apic=on,la57=off,check=off", true),
-    model("kvm-intel", "Skylake-Client,check=off", true),
+    Model {
+        name: "p6",
+        qemu_cpu: "pentium3,check=off",
+        long_mode: false,
+        general_counters: 2,
+        fixed_counters: 0,
+        width: 40,
+        signature: 0x0673,
+        family: Family::P6,
+        events: &[events::P6],
+    },
+    Model {
+        name: "k7",
+        qemu_cpu: "athlon,check=off",
+        long_mode: false,
+        general_counters: 4,
+        fixed_counters: 0,
+        width: 48,
+        signature: 0x0623,
+        family: Family::K7,
+        events: &[events::AMD, events::K7],
+    },
+    Model {
+        name: "core2",
+        qemu_cpu: "core2duo,check=off",
+        long_mode: true,
+        general_counters: 2,
+        fixed_counters: 3,
+        width: 40,
+        signature: 0x06FB,
+        family: Family::Core2,
+        events: &[events::ARCHITECTURAL, events::CORE2],
+    },
+    Model {
+        name: "corei7",
+        qemu_cpu: "Nehalem,x2apic=on,check=off",
+        long_mode: true,
+        general_counters: 4,
+        fixed_counters: 3,
+        width: 48,
+        signature: 0x0001_06A3,
+        family: Family::Nehalem,
+        events: &[events::ARCHITECTURAL, events::NEHALEM],
+    },
+    Model {
+        name: "atom",
+        // The Atom 230 is the N270's core with long mode.
+        qemu_cpu: "n270,lm=on,syscall=on,model-id=Intel(R) Atom(TM) CPU 230,check=off",
+        long_mode: true,
+        general_counters: 2,
+        fixed_counters: 1,
+        width: 40,
+        signature: 0x0001_06C2,
+        family: Family::Bonnell,
+        events: &[events::ARCHITECTURAL, events::BONNELL],
+    },
+    Model {
+        name: "zen",
+        qemu_cpu: "EPYC-Genoa,x2apic=on,la57=off,check=off",
+        long_mode: true,
+        general_counters: 6,
+        fixed_counters: 0,
+        width: 48,
+        signature: 0x00A1_0F10,
+        family: Family::Zen4,
+        events: &[events::AMD, events::ZEN4],
+    },
+    Model {
+        name: "kvm-intel",
+        qemu_cpu: "Skylake-Client,check=off",
+        long_mode: true,
+        general_counters: 4,
+        fixed_counters: 3,
+        width: 48,
+        signature: 0x0005_06E3,
+        family: Family::KvmIntel,
+        events: &[events::ARCHITECTURAL, events::SKYLAKE],
+    },
 ];
 
 impl Model {

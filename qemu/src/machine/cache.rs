@@ -1,0 +1,87 @@
+//! Caches and TLBs: set-associative, least recently used, indexed by virtual address.
+
+use crate::Event;
+
+const LINE_BITS: u32 = 6;
+const PAGE_BITS: u32 = 12;
+
+/// Remembers the `WAYS` latest blocks of each of `SETS` sets, most recent first.
+struct Cache<const SETS: usize, const WAYS: usize>(Box<[[u64; WAYS]; SETS]>);
+
+impl<const SETS: usize, const WAYS: usize> Cache<SETS, WAYS> {
+    fn new() -> Self {
+        Self(Box::new([[u64::MAX; WAYS]; SETS]))
+    }
+
+    /// Uses `block`, and says whether it had to be brought in.
+    #[inline]
+    fn misses(&mut self, block: u64) -> bool {
+        let mut displaced = block;
+        for way in &mut self.0[block as usize % SETS] {
+            displaced = std::mem::replace(way, displaced);
+            if displaced == block {
+                return false;
+            }
+        }
+        true
+    }
+}
+
+/// One CPU's memory hierarchy. It reports what happens to a `note` callback.
+pub struct Hierarchy {
+    /// 16 KiB.
+    data: Cache<64, 4>,
+    /// 16 KiB.
+    code: Cache<64, 4>,
+    /// 256 KiB, behind both.
+    level2: Cache<512, 8>,
+    /// 64 pages.
+    data_tlb: Cache<16, 4>,
+    /// 32 pages.
+    code_tlb: Cache<8, 4>,
+}
+
+impl Hierarchy {
+    pub fn new() -> Self {
+        Self {
+            data: Cache::new(),
+            code: Cache::new(),
+            level2: Cache::new(),
+            data_tlb: Cache::new(),
+            code_tlb: Cache::new(),
+        }
+    }
+
+    /// A load or a store. Only its first byte counts.
+    #[inline]
+    pub fn access(&mut self, address: u64, mut note: impl FnMut(Event)) {
+        if self.data_tlb.misses(address >> PAGE_BITS) {
+            note(Event::DtlbMisses);
+        }
+        if self.data.misses(address >> LINE_BITS) {
+            note(Event::DataMisses);
+            self.refill(address >> LINE_BITS, &mut note);
+        }
+    }
+
+    /// The fetch of `length` bytes of code.
+    #[inline]
+    pub fn fetch(&mut self, address: u64, length: u64, mut note: impl FnMut(Event)) {
+        for line in address >> LINE_BITS..(address + length).div_ceil(1 << LINE_BITS) {
+            if self.code_tlb.misses(line >> (PAGE_BITS - LINE_BITS)) {
+                note(Event::ItlbMisses);
+            }
+            if self.code.misses(line) {
+                note(Event::InstructionMisses);
+                self.refill(line, &mut note);
+            }
+        }
+    }
+
+    fn refill(&mut self, line: u64, note: &mut impl FnMut(Event)) {
+        note(Event::L2Accesses);
+        if self.level2.misses(line) {
+            note(Event::L2Misses);
+        }
+    }
+}

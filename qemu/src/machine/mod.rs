@@ -1,0 +1,8 @@
+//! The parts of the plugin that need no QEMU, and so are tested without it.
+
+pub mod cache;
+pub mod exclusion;
+pub mod instruction;
+pub mod options;
+pub mod predictor;
+pub mod report;

@@ -1,0 +1,59 @@
+//! The plugin's arguments.
+
+use std::path::PathBuf;
+
+use crate::{Defect, MODELS, Model, Pmu};
+
+#[derive(Debug)]
+pub struct Options {
+    pub model: &'static Model,
+    pub defects: Vec<Defect>,
+    pub report: Option<PathBuf>,
+    pub exclude_interrupts: bool,
+    /// Whether a faulting access ends the run, rather than raising #GP in the guest.
+    pub strict: bool,
+}
+
+impl Options {
+    /// Parses `KEY=VALUE` arguments.
+    pub fn parse<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Result<Self, String> {
+        let (mut model, mut faults, mut report) = (None, Vec::new(), None);
+        let (mut exclude_interrupts, mut strict) = (false, true);
+        for argument in arguments {
+            match argument.split_once('=') {
+                Some(("model", name)) => model = Some(name),
+                Some(("fault", fault)) => faults.push(fault),
+                Some(("report", path)) if !path.is_empty() => report = Some(path.into()),
+                Some(("interrupts", "include")) => exclude_interrupts = false,
+                Some(("interrupts", "exclude")) => exclude_interrupts = true,
+                Some(("strict", "on")) => strict = true,
+                Some(("strict", "off")) => strict = false,
+                _ => {
+                    return Err(format!(
+                        "unknown argument `{argument}`: choose model=NAME, report=PATH, \
+                         fault=FAULT, interrupts=include|exclude or strict=on|off"
+                    ));
+                }
+            }
+        }
+        let model = model.and_then(Model::named).ok_or_else(|| {
+            let names: Vec<_> = MODELS.iter().map(|model| model.name).collect();
+            let problem = model.map_or("no model".into(), |name| format!("unknown model `{name}`"));
+            format!("{problem}: choose model={}", names.join("|"))
+        })?;
+        let defects = faults.iter().map(|fault| Defect::parse(fault, model));
+        Ok(Self {
+            model,
+            defects: defects.collect::<Result<_, _>>()?,
+            report,
+            exclude_interrupts,
+            strict,
+        })
+    }
+
+    /// The PMU that each CPU starts with.
+    pub fn pmu(&self) -> Pmu {
+        let defects = self.defects.iter().copied();
+        defects.fold(Pmu::new(self.model), Pmu::with_defect)
+    }
+}

@@ -1,0 +1,177 @@
+//! CPUID, RDMSR, WRMSR and RDPMC.
+//!
+//! QEMU computes flags lazily, and skipping an instruction in mid-block loses them. So these
+//! instructions run as they would without a PMU, and their results are replaced afterwards. Only
+//! RDPMC, which QEMU refuses, is skipped.
+
+use super::apic::Apic;
+use super::cpu::Cpu;
+use super::guest::{INTERRUPT_FLAG, Register::*};
+use super::probes::Probes;
+use super::{options, say, warn_once};
+use crate::events::CODE_AND_MASK;
+use crate::models::Family;
+use crate::{Access, FAULT_EXIT_STATUS, Fault, Pmu, Ring};
+
+/// An MSR that QEMU answers with #GP in every mode: the last of the x2APIC range.
+const FAULTING_MSR: u64 = 0x8FF;
+
+/// What must be done to the registers once the current instruction has run.
+#[derive(Clone, Copy)]
+pub enum Reply {
+    /// Put this in EDX:EAX.
+    Value(u64),
+    /// Amend the answer to CPUID with these EAX, ECX and EDX.
+    Cpuid { question: [u32; 3], retired: u64 },
+    /// Put back the RCX that was replaced to provoke a #GP.
+    Restore(u64),
+}
+
+impl Cpu {
+    pub fn cpuid(&mut self) {
+        self.reply = Some(Reply::Cpuid {
+            question: [Ax, Cx, Dx].map(|register| self.guest.get32(register)),
+            retired: self.retired(),
+        });
+    }
+
+    pub fn rdmsr(&mut self, address: u64) {
+        let msr = self.guest.get32(Cx);
+        if self.ring != Ring::Kernel {
+            return;
+        }
+        if !Pmu::claims(msr) {
+            self.notice_reset();
+            self.reply = self.apic.read(msr).map(Reply::Value);
+            return;
+        }
+        self.begin_access();
+        let read = self.pmu.rdmsr(msr);
+        self.set_alarm();
+        match read {
+            Ok(value) => self.reply = Some(Reply::Value(value)),
+            Err(fault) => self.raise(fault, address),
+        }
+    }
+
+    pub fn wrmsr(&mut self, address: u64) {
+        let msr = self.guest.get32(Cx);
+        if self.ring != Ring::Kernel {
+            return;
+        }
+        if Apic::follows(msr) {
+            self.notice_reset();
+            let value = self.guest.get_edx_eax();
+            self.apic.observe_write(&mut self.guest, msr, value);
+        } else if Pmu::claims(msr) {
+            self.begin_access();
+            match self.pmu.wrmsr(msr, self.guest.get_edx_eax()) {
+                Ok(()) => self.serve_programmed_events(),
+                Err(fault) => self.raise(fault, address),
+            }
+            self.set_alarm();
+        }
+    }
+
+    /// Returns whether the instruction is done, and must be skipped.
+    pub fn rdpmc(&mut self, address: u64) -> bool {
+        const USER_RDPMC: u64 = 1 << 8;
+        if self.ring != Ring::Kernel && self.guest.get(Cr4) & USER_RDPMC == 0 {
+            return false;
+        }
+        self.begin_access();
+        self.set_alarm();
+        let read = self.pmu.rdpmc(self.guest.get32(Cx));
+        match read {
+            Ok(value) => self.guest.set_edx_eax(value),
+            Err(fault) => self.report(fault, address),
+        }
+        read.is_ok()
+    }
+
+    /// Finishes the last instruction, if it was one of these.
+    pub fn apply_reply(&mut self) {
+        match self.reply.take() {
+            None => {}
+            Some(Reply::Value(value)) => self.guest.set_edx_eax(value),
+            Some(Reply::Restore(rcx)) => self.guest.set(Cx, rcx),
+            Some(Reply::Cpuid { question, retired }) => {
+                let registers = [Ax, Bx, Cx, Dx];
+                let answer = registers.map(|register| self.guest.get32(register));
+                let answer = self.pmu.amend_cpuid(question, answer, retired);
+                for (register, value) in registers.into_iter().zip(answer) {
+                    self.guest.set(register, value.into());
+                }
+            }
+        }
+    }
+
+    fn begin_access(&mut self) {
+        self.settle();
+        if let Some(nmi) = &mut self.nmi {
+            nmi.accesses += 1;
+        }
+    }
+
+    /// Gets the probes that the counters' events need, and warns of events that stay at 0.
+    fn serve_programmed_events(&mut self) {
+        let mut probes = self.probes;
+        for (index, counter) in self.pmu.counters.iter().enumerate() {
+            if let Some(event) = counter.event {
+                probes = probes.with(Probes::needed_for(event));
+            } else if [Ring::Kernel, Ring::User]
+                .iter()
+                .any(|&ring| self.pmu.is_running(index, ring))
+                && !is_placeholder(self.pmu.model.family, counter.select)
+            {
+                warn_once(format!(
+                    "event select {:#x} is not modelled on counter {index} of {}, which will not advance",
+                    counter.select, self.pmu.model.name
+                ));
+            }
+        }
+        if probes != self.probes {
+            self.masked = self.guest.get(Flags) & INTERRUPT_FLAG == 0;
+            self.probes = probes;
+            probes.request();
+        }
+    }
+
+    /// Reports `fault`, and if the run goes on, makes the RDMSR or WRMSR raise #GP.
+    fn raise(&mut self, fault: Fault, address: u64) {
+        if !is_probe(self.pmu.model.family, fault) {
+            self.report(fault, address);
+        }
+        self.reply = Some(Reply::Restore(self.guest.get(Cx)));
+        self.guest.set(Cx, FAULTING_MSR);
+    }
+
+    fn report(&self, fault: Fault, address: u64) {
+        let model = self.pmu.model.name;
+        if options().strict {
+            say(format_args!(
+                "#GP on {model}, CPU {} at {address:#x}: {fault}",
+                self.index
+            ));
+            say("the real part would fault here; to let the guest handle that, pass strict=off");
+            std::process::exit(FAULT_EXIT_STATUS);
+        }
+        warn_once(format!("#GP on {model} at {address:#x}: {fault}"));
+    }
+}
+
+/// Whether drivers program `select` without wanting its count: to park a counter, or for the
+/// sequence that Nehalem's errata prescribe.
+fn is_placeholder(family: Family, select: u64) -> bool {
+    matches!(
+        (family, select & CODE_AND_MASK),
+        (_, 0) | (Family::P6, 0x2E) | (Family::Nehalem, 0xB1 | 0xB5 | 0xD2)
+    )
+}
+
+/// KVM hides auxiliary registers that the processor's model number promises. Reading them under
+/// fault recovery is the only way for a guest to find out, so that is no error.
+fn is_probe(family: Family, fault: Fault) -> bool {
+    family == Family::KvmIntel
+        && matches!(fault.access, Access::Rdmsr(0x1A6 | 0x1A7 | 0x3F6 | 0x3F7))
+}

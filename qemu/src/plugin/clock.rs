@@ -1,0 +1,79 @@
+//! The per-CPU words that translated code updates without a call.
+
+use std::mem::offset_of;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::qemu::{Entry, Scoreboard, qemu_plugin_scoreboard_find, qemu_plugin_scoreboard_new};
+
+/// When `ticks` reaches this, the next block starts by calling the plugin.
+pub const ALARM: u64 = 1 << 62;
+
+/// Counts retired instructions, and doubles as an alarm so that a block needs only one test.
+#[repr(C)]
+pub struct Clock {
+    ticks: AtomicU64,
+    /// What `ticks` exceeds the retired instructions by. Setting the alarm moves both.
+    origin: AtomicU64,
+    /// The branch whose destination is not known yet, or 0.
+    branch: AtomicU64,
+}
+
+/// Keeps the clocks of different CPUs out of each other's cache lines.
+const STRIDE: usize = 128;
+
+static CLOCKS: LazyLock<&Scoreboard> = LazyLock::new(|| qemu_plugin_scoreboard_new(STRIDE));
+
+impl Clock {
+    /// The clock of `cpu`. QEMU moves the clocks when it adds a CPU, but never during a callback,
+    /// so `visit` is the only place where one can be borrowed.
+    pub fn with<T>(cpu: u32, visit: impl FnOnce(&Clock) -> T) -> T {
+        // SAFETY: the element starts as `STRIDE` zero bytes from malloc, which is a valid `Clock`,
+        // and stays in place for this callback.
+        visit(unsafe { &*qemu_plugin_scoreboard_find(*CLOCKS, cpu).cast() })
+    }
+
+    pub fn ticks_entry() -> Entry {
+        Entry {
+            scoreboard: *CLOCKS,
+            offset: offset_of!(Self, ticks),
+        }
+    }
+
+    pub fn branch_entry() -> Entry {
+        Entry {
+            scoreboard: *CLOCKS,
+            offset: offset_of!(Self, branch),
+        }
+    }
+
+    pub fn retired(&self) -> u64 {
+        self.ticks
+            .load(Relaxed)
+            .wrapping_sub(self.origin.load(Relaxed))
+    }
+
+    /// Corrects the number of retired instructions.
+    pub fn adjust(&self, by: i64) {
+        self.ticks
+            .store(self.ticks.load(Relaxed).wrapping_add_signed(by), Relaxed);
+    }
+
+    /// Makes the alarm ring after `instructions` more.
+    pub fn set_alarm(&self, instructions: u64) {
+        let ticks = ALARM - instructions.min(ALARM / 2);
+        self.origin
+            .store(ticks.wrapping_sub(self.retired()), Relaxed);
+        self.ticks.store(ticks, Relaxed);
+    }
+
+    pub fn is_ringing(&self) -> bool {
+        self.ticks.load(Relaxed) >= ALARM
+    }
+
+    pub fn take_branch(&self) -> u64 {
+        let branch = self.branch.load(Relaxed);
+        self.branch.store(0, Relaxed);
+        branch
+    }
+}

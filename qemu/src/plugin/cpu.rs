@@ -1,0 +1,246 @@
+//! The state of one virtual CPU, and the accounting that brings its PMU up to date.
+//!
+//! Events pile up in the clock and in a tally. They are settled, that is passed to the PMU, only
+//! when something depends on them: an access, a change of ring, or an overflow.
+
+use std::cell::UnsafeCell;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
+
+use super::access::Reply;
+use super::apic::Apic;
+use super::clock::Clock;
+use super::guest::Guest;
+use super::probes::Probes;
+use super::qemu::UserData;
+use super::{MAX_CPUS, options};
+use crate::events::PerEvent;
+use crate::machine::cache::Hierarchy;
+use crate::machine::exclusion::Exclusion;
+use crate::machine::predictor::Predictor;
+use crate::machine::report::Totals;
+use crate::{Event, Pmu, Ring};
+
+const NMI_MODE: u32 = 4;
+
+/// The events other than instructions that have not been settled.
+pub struct Tally {
+    cpu: u32,
+    counts: PerEvent,
+    /// The counts at which some counter overflows.
+    limits: PerEvent,
+}
+
+impl Tally {
+    #[inline]
+    pub fn note(&mut self, event: Event) {
+        self.counts[event] += 1;
+        if self.counts[event] == self.limits[event] {
+            Clock::with(self.cpu, |clock| clock.set_alarm(0));
+        }
+    }
+}
+
+/// The handling of one of the PMU's NMIs.
+pub struct NmiSpan {
+    pub retired_at_delivery: u64,
+    pub accesses: u64,
+}
+
+pub struct Cpu {
+    pub index: u32,
+    pub guest: Guest,
+    pub pmu: Pmu,
+    pub apic: Apic,
+    pub tally: Tally,
+    pub memory: Hierarchy,
+    pub predictor: Predictor,
+    pub exclusion: Exclusion,
+    /// The probes that this CPU's events have needed so far.
+    pub probes: Probes,
+    pub ring: Ring,
+    /// Whether the interrupt flag is clear. Exact only with [`Probes::INTERRUPT_FLAG`].
+    pub masked: bool,
+    /// The last instruction may have changed `ring` or `masked`.
+    pub context_stale: bool,
+    /// The last instruction was an IRET.
+    pub returning: bool,
+    /// Exceptions raised since the last delivery.
+    pub exceptions: u32,
+    /// The trap flag was set at the last exception.
+    pub single_stepping: bool,
+    /// CR2 at the last exception.
+    pub last_cr2: u64,
+    /// The instruction pointer at the start of a block that ends in RDPMC.
+    pub block_ip: u64,
+    /// What the last instruction should have left in the registers.
+    pub reply: Option<Reply>,
+    /// The PMU has sent an NMI that the CPU has yet to take.
+    pub nmi_sent: bool,
+    pub nmi: Option<NmiSpan>,
+    /// Retired instructions that the PMU has been told of.
+    settled: u64,
+    boot: u32,
+}
+
+struct Slot {
+    cpu: UnsafeCell<Cpu>,
+    totals: Mutex<Totals>,
+}
+
+// SAFETY: `cpu` is reached only through `Cpu::with`, by one thread at a time.
+unsafe impl Sync for Slot {}
+// SAFETY: the only pointer in a `Cpu` is to a GLib buffer, which any thread may use.
+unsafe impl Send for Slot {}
+
+static SLOTS: [OnceLock<Box<Slot>>; MAX_CPUS] = [const { OnceLock::new() }; MAX_CPUS];
+/// How often the machine has started from its reset vector.
+static BOOTS: AtomicU32 = AtomicU32::new(0);
+
+fn slot(index: u32) -> &'static Slot {
+    SLOTS[index as usize]
+        .get()
+        .expect("QEMU announces a CPU before it runs")
+}
+
+pub extern "C" fn create(index: u32, _: UserData) {
+    let cpu = Cpu {
+        index,
+        // SAFETY: this is a callback of CPU `index`, as are all users of its slot.
+        guest: unsafe { Guest::new() },
+        pmu: options().pmu(),
+        apic: Apic::default(),
+        tally: Tally {
+            cpu: index,
+            counts: PerEvent::default(),
+            limits: PerEvent::UNLIMITED,
+        },
+        memory: Hierarchy::new(),
+        predictor: Predictor::new(),
+        exclusion: Exclusion::default(),
+        probes: Probes::default(),
+        ring: Ring::Kernel,
+        masked: true,
+        context_stale: false,
+        returning: false,
+        exceptions: 0,
+        single_stepping: false,
+        last_cr2: 0,
+        block_ip: 0,
+        reply: None,
+        nmi_sent: false,
+        nmi: None,
+        settled: 0,
+        boot: BOOTS.load(Relaxed),
+    };
+    // A CPU that is unplugged and plugged in again keeps its slot.
+    SLOTS[index as usize].get_or_init(|| {
+        let (cpu, totals) = (UnsafeCell::new(cpu), Mutex::default());
+        Box::new(Slot { cpu, totals })
+    });
+}
+
+/// Resets every PMU, each when its CPU next looks.
+pub extern "C" fn machine_reset(_: u32, _: UserData) {
+    BOOTS.fetch_add(1, Relaxed);
+}
+
+pub fn all_totals() -> Vec<Totals> {
+    let slots = SLOTS.iter().map_while(OnceLock::get).zip(0..);
+    let totals = slots.map(|(slot, index)| Totals {
+        instructions: Clock::with(index, Clock::retired),
+        ..slot.totals.lock().unwrap().clone()
+    });
+    totals.collect()
+}
+
+impl Cpu {
+    /// Lends the state of CPU `index`.
+    ///
+    /// # Safety
+    ///
+    /// Call this only from a callback of that CPU, and not from within `visit`.
+    #[inline]
+    pub unsafe fn with<T>(index: u32, visit: impl FnOnce(&mut Self) -> T) -> T {
+        // SAFETY: QEMU runs a CPU's callbacks one after another, so this is the only reference.
+        visit(unsafe { &mut *slot(index).cpu.get() })
+    }
+
+    pub fn update_totals(&self, update: impl FnOnce(&mut Totals)) {
+        update(&mut slot(self.index).totals.lock().unwrap());
+    }
+
+    pub fn retired(&self) -> u64 {
+        Clock::with(self.index, Clock::retired)
+    }
+
+    /// Makes the next block start by calling [`Cpu::attend`].
+    pub fn ring_alarm(&self) {
+        Clock::with(self.index, |clock| clock.set_alarm(0));
+    }
+
+    /// Tells the PMU of all events so far, and sends the interrupt that they cause, if any.
+    /// Returns whether one was sent. The alarm must be set again afterwards.
+    pub fn settle(&mut self) -> bool {
+        self.notice_reset();
+        // A fault can take back an instruction that was already settled.
+        let instructions = self.retired().saturating_sub(self.settled);
+        self.settled += instructions;
+        let mut counts = std::mem::take(&mut self.tally.counts);
+        if !self.exclusion.is_active() {
+            counts[Event::Instructions] = instructions;
+            counts[Event::Cycles] = instructions;
+            counts[Event::MaskedCycles] = if self.masked { instructions } else { 0 };
+        }
+        let before = self.pmu.overflows();
+        self.pmu.count_all(&counts, self.ring);
+        let overflows = self.pmu.overflows() - before;
+        if overflows == 0 && !self.pmu.requests_interrupt() {
+            return false;
+        }
+        let message = match self.pmu.requests_interrupt() {
+            true => self.apic.deliver(&mut self.guest, &mut self.pmu),
+            false => None,
+        };
+        self.nmi_sent |= message.is_some_and(|message| message >> 8 == NMI_MODE);
+        self.update_totals(|totals| {
+            totals.overflows += overflows;
+            totals.interrupts += u64::from(message.is_some());
+        });
+        message.is_some()
+    }
+
+    /// Sets the alarm for the next overflow, or for the next block if work is waiting there.
+    pub fn set_alarm(&mut self) {
+        let limits = self.pmu.headroom(self.ring);
+        self.tally.limits = limits;
+        let waiting =
+            self.context_stale || self.reply.is_some() || !Probes::installed().has(self.probes);
+        let instructions = if waiting {
+            0
+        } else if self.exclusion.is_active() {
+            u64::MAX
+        } else {
+            let masked = if self.masked {
+                limits[Event::MaskedCycles]
+            } else {
+                u64::MAX
+            };
+            limits[Event::Instructions]
+                .min(limits[Event::Cycles])
+                .min(masked)
+        };
+        Clock::with(self.index, |clock| clock.set_alarm(instructions));
+    }
+
+    pub fn notice_reset(&mut self) {
+        let boot = BOOTS.load(Relaxed);
+        if self.boot != boot {
+            self.boot = boot;
+            self.pmu = options().pmu();
+            self.apic = Apic::default();
+            self.exclusion = Exclusion::default();
+            (self.nmi_sent, self.nmi) = (false, None);
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! Follows the guest's control flow: rings, interrupts, faults, branches and fetches.
+
+use super::access::Reply;
+use super::clock::Clock;
+use super::cpu::{Cpu, NmiSpan};
+use super::guest::{INTERRUPT_FLAG, RESUME_FLAG, Register::*, TRAP_FLAG, VM86_FLAG};
+use super::options;
+use super::probes::Probes;
+use crate::machine::instruction::{Branch, Instruction, MAX_LENGTH};
+use crate::{Event, Ring};
+
+const PAGE: u64 = 4096;
+
+/// An address and a small number in one word, which is all that QEMU passes to a callback.
+#[derive(Clone, Copy)]
+pub struct Tagged(pub u64);
+
+impl Tagged {
+    const ADDRESS_BITS: u32 = 48;
+
+    pub fn new(address: u64, tag: u64) -> Self {
+        Self(Self(address).address() | tag << Self::ADDRESS_BITS)
+    }
+
+    /// A branch that ends at `end`. Never 0.
+    pub fn branch(branch: Branch, end: u64) -> Self {
+        Self::new(end, branch as u64 + 1)
+    }
+
+    fn address(self) -> u64 {
+        self.0 & ((1 << Self::ADDRESS_BITS) - 1)
+    }
+
+    fn tag(self) -> u64 {
+        self.0 >> Self::ADDRESS_BITS
+    }
+}
+
+impl Cpu {
+    /// Answers the alarm, at the start of a block. Returns an address if the block must start over
+    /// from there: to take an interrupt at once, or to wait for new probes.
+    pub fn attend(&mut self) -> Option<u64> {
+        self.apply_reply();
+        let mut interrupted = self.settle();
+        if self.returning {
+            let destination = self.guest.get(Ip);
+            self.finish_iret(destination);
+        }
+        if self.context_stale && self.read_context() {
+            interrupted |= self.settle();
+        }
+        self.set_alarm();
+        let waiting = !Probes::installed().has(self.probes);
+        (interrupted || waiting).then(|| self.guest.get(Ip))
+    }
+
+    /// Starts a block, tagged with its length, when branches or fetches are probed.
+    /// Returns what [`Cpu::attend`] does.
+    #[inline]
+    pub fn enter_block(&mut self, block: Tagged) -> Option<u64> {
+        let ringing = Clock::with(self.index, |clock| {
+            self.resolve_branch(Tagged(clock.take_branch()), block);
+            clock.is_ringing()
+        });
+        if ringing && let Some(address) = self.attend() {
+            return Some(address);
+        }
+        if self.is_probing(Probes::FETCHES) {
+            self.memory
+                .fetch(block.address(), block.tag(), |event| self.tally.note(event));
+        }
+        None
+    }
+
+    #[inline]
+    pub fn access_memory(&mut self, kind: Event, address: u64) {
+        if self.is_probing(Probes::DATA) {
+            self.tally.note(kind);
+            self.tally.note(Event::DataAccesses);
+            self.memory
+                .access(Tagged(address).address(), |event| self.tally.note(event));
+        }
+    }
+
+    fn is_probing(&self, probes: Probes) -> bool {
+        self.probes.has(probes) && !self.exclusion.is_active()
+    }
+
+    #[inline]
+    fn resolve_branch(&mut self, branch: Tagged, destination: Tagged) {
+        if branch.0 == 0 || !self.is_probing(Probes::BRANCHES) {
+            return;
+        }
+        let kind = Branch::ALL[branch.tag() as usize - 1];
+        let outcome = self
+            .predictor
+            .resolve(kind, branch.address(), destination.address());
+        self.tally.note(Event::Branches);
+        if outcome.taken {
+            self.tally.note(Event::TakenBranches);
+        }
+        if outcome.mispredicted {
+            self.tally.note(Event::BranchMisses);
+        }
+    }
+
+    /// Before an instruction that ends its block and may change the ring or the interrupt flag.
+    pub fn leave_context(&mut self) {
+        self.context_stale = true;
+        self.ring_alarm();
+    }
+
+    pub fn iret(&mut self) {
+        self.returning = true;
+        self.leave_context();
+        // Any IRET ends an NMI, as far as the processor is concerned.
+        if let Some(nmi) = self.nmi.take() {
+            let instructions = self.retired() - nmi.retired_at_delivery;
+            self.update_totals(|totals| {
+                totals.nmi_instructions.add(instructions, 1);
+                totals.nmi_accesses.add(nmi.accesses, 1);
+            });
+        }
+    }
+
+    fn finish_iret(&mut self, destination: u64) {
+        if std::mem::take(&mut self.returning) {
+            self.exclusion.leave(destination);
+        }
+    }
+
+    pub fn cli(&mut self) {
+        if !self.masked {
+            self.settle();
+            if self.set_masked(true) {
+                self.settle();
+            }
+            self.set_alarm();
+        }
+    }
+
+    /// Returns whether that added an event to the tally.
+    fn set_masked(&mut self, masked: bool) -> bool {
+        let edge = masked && !self.masked && self.is_probing(Probes::INTERRUPT_FLAG);
+        self.masked = masked;
+        if edge {
+            self.tally.note(Event::MaskedSections);
+        }
+        edge
+    }
+
+    /// Reads the ring and the interrupt flag. Returns whether that added an event to the tally.
+    fn read_context(&mut self) -> bool {
+        const PROTECTED_MODE: u64 = 1;
+        self.context_stale = false;
+        let flags = self.guest.get(Flags);
+        let user = flags & VM86_FLAG != 0
+            || (self.guest.get(Cs) & 3 != 0 && self.guest.get(Cr0) & PROTECTED_MODE != 0);
+        self.ring = if user { Ring::User } else { Ring::Kernel };
+        self.set_masked(flags & INTERRUPT_FLAG == 0)
+    }
+
+    /// Before a REP instruction that starts its block, where QEMU re-enters one that is under way.
+    pub fn repeat(&mut self) {
+        if self.guest.get(Flags) & RESUME_FLAG == 0 {
+            Clock::with(self.index, |clock| clock.adjust(1));
+        }
+    }
+
+    /// The CPU has entered the handler of an interrupt or exception that arrived at `address`.
+    pub fn enter_handler(&mut self, address: u64) {
+        let exceptions = std::mem::take(&mut self.exceptions);
+        let from_hardware = exceptions == 0;
+        let branch = Tagged(Clock::with(self.index, Clock::take_branch));
+        if from_hardware || !self.take_back_faulting_instruction(address, exceptions) {
+            self.apply_reply();
+            self.resolve_branch(branch, Tagged(address));
+        }
+        // An NMI that the next line sends is not the interrupt that has just been taken.
+        let is_nmi = from_hardware && self.nmi.is_none() && std::mem::take(&mut self.nmi_sent);
+        self.settle();
+        if is_nmi {
+            self.nmi = Some(NmiSpan {
+                retired_at_delivery: self.retired(),
+                accesses: 0,
+            });
+        } else if from_hardware && self.context_stale {
+            // The flag was set for just long enough to let this interrupt in.
+            self.masked = false;
+        }
+        self.finish_iret(address);
+        if options().exclude_interrupts {
+            self.exclusion.enter(address, from_hardware);
+        }
+        self.read_context();
+        if from_hardware {
+            self.tally.note(Event::Interrupts);
+        }
+        self.settle();
+        self.set_alarm();
+    }
+
+    /// The CPU is about to deliver an exception or a software interrupt.
+    pub fn raise_exception(&mut self) {
+        self.exceptions += 1;
+        self.single_stepping = self.guest.get(Flags) & TRAP_FLAG != 0;
+    }
+
+    /// Instructions are counted as they start, so one that faults must be taken back. Returns
+    /// whether the exception at `address` cut the last instruction short.
+    fn take_back_faulting_instruction(&mut self, address: u64, exceptions: u32) -> bool {
+        if self.is_fetch_fault(address) || self.single_stepping {
+            return false;
+        }
+        let in_page = (PAGE - address % PAGE) as usize;
+        let instruction = [MAX_LENGTH, in_page.min(MAX_LENGTH)]
+            .into_iter()
+            .find_map(|length| {
+                self.guest
+                    .read_linear(address, length)
+                    .map(Instruction::classify)
+            });
+        match instruction {
+            // A second exception means that the software interrupt itself faulted.
+            Some(Instruction::Trap) if exceptions == 1 => {}
+            // It resumes with the resume flag set, and is not counted then.
+            Some(Instruction::Repeated) => {}
+            _ => Clock::with(self.index, |clock| clock.adjust(-1)),
+        }
+        self.returning = false;
+        self.reply
+            .take_if(|reply| !matches!(reply, Reply::Restore(_)));
+        self.apply_reply();
+        true
+    }
+
+    /// Whether the exception is a page fault on the code at `address`, which thus never started.
+    /// A plugin is not told the vector, so this goes by CR2.
+    fn is_fetch_fault(&mut self, address: u64) -> bool {
+        let cr2 = self.guest.get(Cr2);
+        let changed = std::mem::replace(&mut self.last_cr2, cr2) != cr2;
+        let spills = cr2.is_multiple_of(PAGE) && cr2.wrapping_sub(address) < MAX_LENGTH as u64;
+        (cr2 == address || spills) && (changed || self.guest.read_linear(cr2, 1).is_none())
+    }
+}

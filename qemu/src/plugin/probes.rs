@@ -1,0 +1,59 @@
+//! Optional instrumentation, added to translated code once some CPU programs an event that needs it.
+//!
+//! Probes are never removed, so a run flushes its translations at most once for each.
+
+use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
+
+use crate::Event;
+
+/// A set of probes.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Probes(u8);
+
+static WANTED: AtomicU8 = AtomicU8::new(0);
+static INSTALLED: AtomicU8 = AtomicU8::new(0);
+
+impl Probes {
+    pub const BRANCHES: Self = Self(1);
+    pub const FETCHES: Self = Self(2);
+    pub const DATA: Self = Self(4);
+    pub const INTERRUPT_FLAG: Self = Self(8);
+
+    pub fn needed_for(event: Event) -> Self {
+        use Event::*;
+        match event {
+            Instructions | Cycles | Interrupts => Self::default(),
+            Branches | TakenBranches | BranchMisses => Self::BRANCHES,
+            Loads | Stores | DataAccesses | DataMisses | DtlbMisses => Self::DATA,
+            InstructionMisses | ItlbMisses => Self::FETCHES,
+            L2Accesses | L2Misses => Self::DATA.with(Self::FETCHES),
+            MaskedCycles | MaskedSections => Self::INTERRUPT_FLAG,
+        }
+    }
+
+    pub fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub fn has(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+
+    /// The probes in all translated code.
+    pub fn installed() -> Self {
+        Self(INSTALLED.load(SeqCst))
+    }
+
+    /// Asks for these probes. QEMU adds them once every CPU has paused.
+    pub fn request(self) {
+        WANTED.fetch_or(self.0, SeqCst);
+        if !Self::installed().has(self) {
+            super::retranslate();
+        }
+    }
+
+    /// Call when no CPU runs and no translation exists.
+    pub fn install_requested() {
+        INSTALLED.store(WANTED.load(SeqCst), SeqCst);
+    }
+}
