@@ -4,6 +4,7 @@ mod commands;
 mod exit;
 mod folders;
 mod qemu;
+mod reading;
 mod term;
 
 use std::process::ExitCode;

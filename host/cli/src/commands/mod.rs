@@ -2,8 +2,10 @@
 //! and `pub fn run(args: Args) -> anyhow::Result<()>`.
 
 mod completions;
+mod export;
 mod man;
 mod qemu;
+mod report;
 
 /// Listed in the order of `--help`.
 #[derive(clap::Subcommand)]
@@ -12,6 +14,8 @@ pub enum Command {
     // Measuring.
 
     // Reading recordings.
+    Report(report::Args),
+    Export(export::Args),
 
     // Testing.
     Qemu(qemu::Args),
@@ -27,6 +31,8 @@ impl Command {
             Self::Completions(args) => completions::run(args),
             Self::Man(args) => man::run(args),
             Self::Qemu(args) => qemu::run(args),
+            Self::Report(args) => report::run(args),
+            Self::Export(args) => export::run(args),
         }
     }
 }

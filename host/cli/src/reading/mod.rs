@@ -1,0 +1,143 @@
+//! What the commands that read a recording share: its ELF files, the choice of samples, and names.
+
+mod output;
+mod selection;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use barepmc_profile::analysis::{Detail, Group, View};
+use barepmc_profile::{Profile, SymbolOptions, Symbolizer, recording};
+
+pub use output::write_to;
+pub use selection::Selection;
+
+use crate::term;
+
+/// Where the ELF files are.
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "Symbols", about = None)]
+pub struct Symbols {
+    /// The ELF file of the kernel, a module or a program; may be repeated
+    #[arg(long = "elf", value_name = "ELF")]
+    pub elfs: Vec<PathBuf>,
+
+    /// Look for ELF files in this folder and beneath it; may be repeated
+    #[arg(long = "search-root", value_name = "FOLDER")]
+    pub search_roots: Vec<PathBuf>,
+
+    /// Use an ELF file even if it is not the one that ran
+    #[arg(long)]
+    pub allow_mismatch: bool,
+}
+
+impl Symbols {
+    pub fn symbolizer(&self) -> anyhow::Result<Symbolizer> {
+        Ok(Symbolizer::new(SymbolOptions {
+            elfs: self.elfs.clone(),
+            search_roots: self.search_roots.clone(),
+            allow_mismatch: self.allow_mismatch,
+        })?)
+    }
+}
+
+/// What samples are charged to.
+#[derive(clap::ValueEnum, Clone, Copy, Default, PartialEq, Eq)]
+pub enum By {
+    #[default]
+    Function,
+    Line,
+    Address,
+    Offset,
+    Image,
+}
+
+/// How addresses are named.
+#[derive(clap::Args, Clone, Copy, Default)]
+#[command(about = None)]
+pub struct Naming {
+    /// Charge samples to functions, source lines, addresses, symbol+offset or images
+    #[arg(long, value_enum, default_value_t, value_name = "WHAT")]
+    pub by: By,
+
+    /// Charge inlined code to the function that holds it
+    #[arg(long)]
+    pub no_inline: bool,
+}
+
+impl Naming {
+    pub fn view(self) -> View {
+        let detail = match self.by {
+            By::Function => Detail::Function,
+            By::Line => Detail::Line,
+            By::Address => Detail::Address,
+            By::Offset => Detail::Offset,
+            By::Image => Detail::Image,
+        };
+        let inline = !self.no_inline;
+        View { detail, inline }
+    }
+}
+
+/// A property that sets samples apart.
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
+pub enum GroupBy {
+    Cpu,
+    Task,
+    Image,
+    Ring,
+    Interrupts,
+}
+
+impl GroupBy {
+    pub fn group(&self) -> Group {
+        match self {
+            Self::Cpu => Group::Cpu,
+            Self::Task => Group::Task,
+            Self::Image => Group::Image,
+            Self::Ring => Group::Ring,
+            Self::Interrupts => Group::Interrupts,
+        }
+    }
+}
+
+/// Parses a percentage, with or without its sign.
+pub fn percentage(text: &str) -> Result<f64, String> {
+    let number = text.strip_suffix('%').unwrap_or(text).parse().ok();
+    let number = number.filter(|number| (0.0..=100.0).contains(number));
+    number.ok_or_else(|| "expected a percentage from 0 to 100".to_owned())
+}
+
+/// The profile of the chosen samples in `file`, never an empty one. Its warnings include the
+/// recording's; pass them to [`warn`]. `timeline` keeps each sample's time, at a cost in memory.
+pub fn load(
+    file: &Path,
+    symbols: &Symbols,
+    selection: &Selection,
+    timeline: bool,
+) -> anyhow::Result<Profile> {
+    let mut options = selection.loading()?;
+    options.timeline = timeline;
+    let mut symbolizer = symbols.symbolizer()?;
+    let name = || file.display().to_string();
+    let recording = recording::open(file, &options).with_context(name)?;
+    let mut warnings: Vec<_> = recording
+        .warnings()
+        .iter()
+        .map(|it| it.to_string())
+        .collect();
+    if let Some(why) = recording.diagnosis() {
+        warnings.iter().for_each(term::warn);
+        bail!("{} has no samples: {why}", name());
+    }
+    let mut profile = symbolizer.profile(&recording, &selection.filter(&recording)?)?;
+    selection.check(&profile)?;
+    warnings.append(&mut profile.warnings);
+    profile.warnings = warnings;
+    Ok(profile)
+}
+
+/// Shows a profile's warnings.
+pub fn warn(profile: &Profile) {
+    profile.warnings.iter().for_each(term::warn);
+}

@@ -1,0 +1,47 @@
+//! Writes a result to standard output or to a file.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use anyhow::Context;
+
+use crate::{exit, term};
+
+/// Runs `write` on the file at `path`, or on standard output for `None` and `-`. It refuses to
+/// write over one of `inputs`, and a failure leaves an existing file as it was.
+pub fn write_to(
+    path: Option<&Path>,
+    inputs: &[&Path],
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> anyhow::Result<()> {
+    let Some(path) = path.filter(|path| *path != "-") else {
+        let mut out = term::stdout();
+        write(&mut out)?;
+        return Ok(out.flush()?);
+    };
+    let existing = path.canonicalize().ok();
+    if existing.is_some() && inputs.iter().any(|it| it.canonicalize().ok() == existing) {
+        let path = path.display();
+        return Err(exit::usage(format!(
+            "{path} is being read, so it cannot be the output\nhelp: choose another path"
+        )));
+    }
+    let fill = |file: &File| {
+        let mut out = BufWriter::new(file);
+        write(&mut out).and_then(|()| out.flush())
+    };
+    let written = match existing.filter(|existing| existing.is_file()) {
+        Some(existing) => replace(&existing, fill),
+        None => File::create(path).and_then(|file| fill(&file)),
+    };
+    written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn replace(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
+    let new = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    fill(new.as_file())?;
+    fs::set_permissions(new.path(), path.metadata()?.permissions())?;
+    new.persist(path)?;
+    Ok(())
+}

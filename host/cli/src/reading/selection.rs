@@ -1,0 +1,147 @@
+//! The options that choose samples.
+
+use anyhow::{anyhow, bail};
+use barepmc_profile::recording::{self, Recording};
+use barepmc_profile::{Filter, Profile};
+use barepmc_wire::{Mode, Task};
+
+use crate::{exit, term};
+
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
+pub enum Interrupts {
+    On,
+    Off,
+}
+
+/// Which samples to read.
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "Filters", about = None)]
+pub struct Selection {
+    /// Keep this event; may be repeated
+    #[arg(short, long = "event", value_name = "NAME")]
+    pub events: Vec<String>,
+
+    /// Keep these CPUs
+    #[arg(long = "cpu", value_name = "N,...", value_delimiter = ',')]
+    pub cpus: Vec<u16>,
+
+    /// Keep the task with this id, or those whose name matches this regular expression; may be repeated
+    #[arg(short, long = "task", value_name = "TASK")]
+    pub tasks: Vec<String>,
+
+    /// Keep the samples in this image, or in `kernel`; may be repeated
+    #[arg(long = "image", value_name = "NAME")]
+    pub images: Vec<String>,
+
+    /// Keep these privilege levels
+    #[arg(long = "ring", value_name = "N,...", value_delimiter = ',',
+        value_parser = clap::value_parser!(u8).range(..=3))]
+    pub rings: Vec<u8>,
+
+    /// Keep the samples taken with interrupts on, or off
+    #[arg(long, value_enum, value_name = "STATE")]
+    pub interrupts: Option<Interrupts>,
+
+    /// Leave out the samples before this many seconds into the measurement
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub from: Option<f64>,
+
+    /// Leave out the samples from this many seconds into the measurement
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub to: Option<f64>,
+
+    /// Read only the Nth measurement in the file, counted from 1
+    #[arg(long, value_name = "N")]
+    pub measurement: Option<std::num::NonZeroUsize>,
+}
+
+fn seconds(text: &str) -> Result<f64, String> {
+    let number = text.parse().ok().filter(|it| (0.0..f64::MAX).contains(it));
+    number.ok_or_else(|| "expected a number of seconds, such as 1.5".to_owned())
+}
+
+/// Up to a dozen names.
+fn some_of(names: impl Iterator<Item = impl AsRef<str>>) -> String {
+    let names = names
+        .take(13)
+        .map(|it| term::safe(it.as_ref()).into_owned());
+    let mut names: Vec<_> = names.collect();
+    match names.len() {
+        0 => names.push("none".to_owned()),
+        13 => names[12] = "...".to_owned(),
+        _ => {}
+    }
+    names.join(", ")
+}
+
+impl Selection {
+    pub(super) fn loading(&self) -> anyhow::Result<recording::Options> {
+        if self.to.is_some_and(|to| to <= self.from.unwrap_or(0.0)) {
+            return Err(exit::usage("--to must be later than --from"));
+        }
+        let mut options = recording::Options::default();
+        (options.from, options.to) = (self.from, self.to);
+        options.measurement = self.measurement.map(Into::into);
+        Ok(options)
+    }
+
+    pub(super) fn filter(&self, recording: &Recording) -> anyhow::Result<Filter> {
+        let mut filter = Filter {
+            cpus: self.cpus.clone(),
+            images: self.images.clone(),
+            rings: self.rings.clone(),
+            interrupts_off: self.interrupts.map(|state| state == Interrupts::Off),
+            ..Filter::default()
+        };
+        let sampled = recording.events().iter();
+        let sampled = sampled.filter(|event| event.config.mode == Mode::Sample);
+        let names = sampled.map(|event| &event.name);
+        for wanted in &self.events {
+            let name = names.clone().find(|name| name.eq_ignore_ascii_case(wanted));
+            filter.events.push(name.cloned().ok_or_else(|| {
+                let names = some_of(names.clone());
+                anyhow!("the recording did not sample `{wanted}`\nhelp: its events are: {names}")
+            })?);
+        }
+        for wanted in &self.tasks {
+            filter.tasks.extend(tasks(recording, wanted)?);
+        }
+        Ok(filter)
+    }
+
+    /// Says why a profile is empty, given that its recording is not.
+    pub(super) fn check(&self, profile: &Profile) -> anyhow::Result<()> {
+        if profile.diagnostics.samples != 0 {
+            return Ok(());
+        }
+        let hint = match self.images.is_empty() {
+            true => "`barepmc report --group cpu,task,ring,interrupts` shows where they are".into(),
+            false => format!("its images are: {}", some_of(profile.image_names())),
+        };
+        bail!("none of the recording's samples passes the filters\nhelp: {hint}")
+    }
+}
+
+/// The serials of the tasks that an id or a regular expression names.
+fn tasks(recording: &Recording, wanted: &str) -> anyhow::Result<Vec<u32>> {
+    let matches: Box<dyn Fn(&Task) -> bool> = match wanted.parse::<u64>() {
+        Ok(id) => Box::new(move |task| task.id == id),
+        Err(_) => {
+            let pattern = regex_lite::Regex::new(wanted).map_err(|why| {
+                exit::usage(format!("`{wanted}` is not a regular expression: {why}"))
+            })?;
+            Box::new(move |task| pattern.is_match(&task.name))
+        }
+    };
+    let found = recording.tasks().filter(|task| matches(task));
+    let serials: Vec<_> = found.map(|task| task.serial).collect();
+    if serials.is_empty() {
+        let known = some_of(
+            recording
+                .tasks()
+                .map(|it| format!("{} ({})", it.name, it.id)),
+        );
+        bail!("no task of the recording matches `{wanted}`\nhelp: its tasks are: {known}");
+    }
+    Ok(serials)
+}

@@ -1,0 +1,341 @@
+//! Call chains of named things, from which every table, tree and flame graph is made.
+
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+
+use rustc_hash::FxHashMap;
+
+use crate::{
+    EventProfile, Profile,
+    profile::{Bucket, Catalog, Frame, Site, SiteId, SiteKind, StackId},
+};
+
+/// What samples are charged to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Detail {
+    /// Functions.
+    #[default]
+    Function,
+    /// Source lines.
+    Line,
+    /// Link-time addresses, with no names.
+    Address,
+    /// A symbol and an offset into it.
+    Offset,
+    /// Whole images.
+    Image,
+}
+
+/// How addresses are named.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct View {
+    /// What samples are charged to.
+    pub detail: Detail,
+    /// Whether an inlined function is a frame of its own, or a part of the one that holds it.
+    pub inline: bool,
+}
+
+impl Default for View {
+    fn default() -> Self {
+        Self {
+            detail: Detail::Function,
+            inline: true,
+        }
+    }
+}
+
+/// A property by which samples can be set apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Group {
+    /// The CPU.
+    Cpu,
+    /// The task.
+    Task,
+    /// The image of the interrupted instruction.
+    Image,
+    /// The privilege level.
+    Ring,
+    /// Whether interrupts were off.
+    Interrupts,
+    /// The span of this length in which it was taken. Needs the recording's
+    /// [`timeline`](crate::recording::Options::timeline).
+    Time(Duration),
+}
+
+/// A function, line, address or image.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Label {
+    /// Its name, safe to print.
+    pub name: String,
+    /// The name of its image.
+    pub image: String,
+    /// Whether it was only ever seen inlined.
+    pub inlined: bool,
+    /// Whether it lies in the kernel.
+    pub in_kernel: bool,
+}
+
+/// One line of a flat profile.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Row {
+    /// What it is about.
+    pub label: Label,
+    /// The samples taken in it.
+    pub own: u64,
+    /// The samples taken in it or in what it called. Recursion counts once.
+    pub total: u64,
+}
+
+/// Distinct call chains and their samples.
+#[derive(Clone, Debug, Default)]
+pub struct Chains {
+    pub(crate) labels: Vec<Label>,
+    /// Indices into `labels`, outermost first, and a weight. Sorted by name.
+    pub(crate) chains: Vec<(Vec<u32>, u64)>,
+}
+
+impl Chains {
+    /// The samples in all chains.
+    pub fn samples(&self) -> u64 {
+        self.chains.iter().map(|(_, weight)| weight).sum()
+    }
+
+    /// Each chain, outermost caller first, with its samples.
+    pub fn iter(&self) -> impl Iterator<Item = (impl Iterator<Item = &Label>, u64)> {
+        let label = |&index: &u32| &self.labels[index as usize];
+        let chains = self.chains.iter();
+        chains.map(move |(chain, weight)| (chain.iter().map(label), *weight))
+    }
+
+    /// The flat profile, most samples first.
+    pub fn rows(&self) -> Vec<Row> {
+        let row = |label: &Label| Row {
+            label: label.clone(),
+            own: 0,
+            total: 0,
+        };
+        let mut rows: Vec<_> = self.labels.iter().map(row).collect();
+        let mut counted_in = vec![usize::MAX; rows.len()];
+        for (number, (chain, weight)) in self.chains.iter().enumerate() {
+            for &label in chain {
+                if std::mem::replace(&mut counted_in[label as usize], number) != number {
+                    rows[label as usize].total += weight;
+                }
+            }
+            if let Some(&leaf) = chain.last() {
+                rows[leaf as usize].own += weight;
+            }
+        }
+        rows.sort_by_key(|row| Reverse((row.own, row.total)));
+        rows
+    }
+}
+
+impl Profile {
+    /// The call chains of one of this profile's events.
+    pub fn chains(&self, event: &EventProfile, view: View) -> Chains {
+        self.chains_under(event, view, &[])
+    }
+
+    /// The same, with the names of each sample's groups as its outermost frames.
+    pub fn chains_under(&self, event: &EventProfile, view: View, groups: &[Group]) -> Chains {
+        let mut builder = Builder::new(&self.catalog, view);
+        for (names, stacks) in self.stacks_by_group(event, groups) {
+            builder.add(&names, stacks);
+        }
+        builder.finish()
+    }
+
+    /// The call chains of each group, with its name for each of `groups`.
+    pub fn chains_by(
+        &self,
+        event: &EventProfile,
+        view: View,
+        groups: &[Group],
+    ) -> Vec<(Vec<String>, Chains)> {
+        let build = |(names, stacks)| {
+            let mut builder = Builder::new(&self.catalog, view);
+            builder.add(&[], stacks);
+            (names, builder.finish())
+        };
+        self.stacks_by_group(event, groups).map(build).collect()
+    }
+
+    fn stacks_by_group(
+        &self,
+        event: &EventProfile,
+        groups: &[Group],
+    ) -> impl Iterator<Item = (Vec<String>, FxHashMap<StackId, u64>)> {
+        let mut found = BTreeMap::<Vec<u64>, (Vec<String>, FxHashMap<StackId, u64>)>::new();
+        let timed = groups.iter().any(|group| matches!(group, Group::Time(_)));
+        for bucket in if timed {
+            &event.timeline
+        } else {
+            &event.buckets
+        } {
+            let key = groups.iter().map(|&it| self.group_key(it, bucket));
+            let (_, stacks) = found.entry(key.collect()).or_insert_with(|| {
+                let names = groups.iter().map(|&it| self.group_name(it, bucket));
+                (names.collect(), FxHashMap::default())
+            });
+            *stacks.entry(bucket.stack).or_default() += bucket.weight;
+        }
+        found.into_values()
+    }
+
+    pub(crate) fn group_key(&self, group: Group, bucket: &Bucket) -> u64 {
+        match group {
+            Group::Cpu => bucket.cpu.into(),
+            Group::Task => bucket.task.into(),
+            Group::Image => {
+                (self.catalog.leaf(bucket.stack).binary).map_or(u64::MAX, |it| it.0.into())
+            }
+            Group::Time(span) => (u128::from(bucket.nanoseconds) / span.as_nanos().max(1)) as u64,
+            Group::Ring => bucket.ring.into(),
+            Group::Interrupts => bucket.interrupts_off.into(),
+        }
+    }
+
+    pub(crate) fn group_name(&self, group: Group, bucket: &Bucket) -> String {
+        match group {
+            Group::Cpu => format!("CPU {}", bucket.cpu),
+            Group::Task => self.task_title(bucket.task),
+            Group::Image => {
+                let binary = self.catalog.leaf(bucket.stack).binary;
+                self.catalog.binary_name(binary).to_owned()
+            }
+            Group::Ring => format!("ring {}", bucket.ring),
+            Group::Interrupts if bucket.interrupts_off => "interrupts off".to_owned(),
+            Group::Interrupts => "interrupts on".to_owned(),
+            Group::Time(span) => {
+                let index = self.group_key(group, bucket) as f64;
+                let [from, to] = [index, index + 1.0].map(|it| it * span.as_nanos() as f64 / 1e9);
+                format!("{from} s to {to} s")
+            }
+        }
+    }
+}
+
+struct Builder<'a> {
+    catalog: &'a Catalog,
+    view: View,
+    labels: Vec<Label>,
+    by_name: FxHashMap<(String, String), u32>,
+    by_site: FxHashMap<SiteId, Vec<u32>>,
+    chains: FxHashMap<Vec<u32>, u64>,
+}
+
+impl<'a> Builder<'a> {
+    fn new(catalog: &'a Catalog, view: View) -> Self {
+        Self {
+            catalog,
+            view,
+            labels: Vec::new(),
+            by_name: FxHashMap::default(),
+            by_site: FxHashMap::default(),
+            chains: FxHashMap::default(),
+        }
+    }
+
+    fn add(&mut self, outer_names: &[String], stacks: FxHashMap<StackId, u64>) {
+        let outer = |name: &String| Label {
+            name: name.clone(),
+            image: String::new(),
+            inlined: false,
+            in_kernel: false,
+        };
+        let prefix = outer_names.iter().map(|name| self.intern(outer(name)));
+        let prefix: Vec<_> = prefix.collect();
+        for (stack, weight) in stacks {
+            let mut chain = prefix.clone();
+            for &site in &self.catalog[stack].sites {
+                if !self.by_site.contains_key(&site) {
+                    let labels = labels_of(self.catalog, &self.catalog[site], self.view);
+                    let labels = labels.into_iter().map(|it| self.intern(it)).collect();
+                    self.by_site.insert(site, labels);
+                }
+                chain.extend(&self.by_site[&site]);
+            }
+            if self.view.detail == Detail::Image {
+                chain.dedup();
+            }
+            *self.chains.entry(chain).or_default() += weight;
+        }
+    }
+
+    fn intern(&mut self, label: Label) -> u32 {
+        let key = (label.name.clone(), label.image.clone());
+        let inlined = label.inlined;
+        let index = *self.by_name.entry(key).or_insert_with(|| {
+            self.labels.push(label);
+            self.labels.len() as u32 - 1
+        });
+        self.labels[index as usize].inlined &= inlined;
+        index
+    }
+
+    /// Numbers the labels in order of name, so that no output depends on the order of arrival.
+    fn finish(self) -> Chains {
+        let mut sorted: Vec<_> = self.labels.into_iter().zip(0..).collect();
+        sorted.sort_by(|(a, _), (b, _)| (&a.name, &a.image).cmp(&(&b.name, &b.image)));
+        let mut renumbered = vec![0; sorted.len()];
+        for (&(_, old), new) in sorted.iter().zip(0..) {
+            renumbered[old] = new;
+        }
+        let mut chains: Vec<_> = self.chains.into_iter().collect();
+        for label in chains.iter_mut().flat_map(|(chain, _)| chain) {
+            *label = renumbered[*label as usize];
+        }
+        chains.sort_unstable();
+        let labels = sorted.into_iter().map(|(label, _)| label).collect();
+        Chains { labels, chains }
+    }
+}
+
+pub(crate) fn labels_of(catalog: &Catalog, site: &Site, view: View) -> Vec<Label> {
+    let label = |name: String, inlined| Label {
+        name,
+        image: catalog.binary_name(site.binary).to_owned(),
+        inlined,
+        in_kernel: site.binary.is_some_and(|it| catalog[it].is_kernel),
+    };
+    let function = |frame: &Frame| catalog[frame.function].name.to_string();
+    let each_frame = |name: &dyn Fn(&Frame) -> String| {
+        let shown = if view.inline { usize::MAX } else { 1 };
+        let frames = site.frames.iter().take(shown).enumerate();
+        frames
+            .map(|(depth, it)| label(name(it), depth > 0))
+            .collect()
+    };
+    let whole = match view.detail {
+        Detail::Function => return each_frame(&function),
+        Detail::Line => {
+            return each_frame(&|frame| match (&frame.file, frame.line) {
+                (Some(file), Some(line)) => {
+                    format!("{}:{line} {}", short_path(file), function(frame))
+                }
+                _ => function(frame),
+            });
+        }
+        Detail::Image => catalog.binary_name(site.binary).to_owned(),
+        _ if site.kind == SiteKind::Missing => function(&site.frames[0]),
+        Detail::Address => format!("{:#x}", site.address.0),
+        Detail::Offset => match catalog.symbol(site) {
+            Some(symbol) => {
+                let offset = site.address.0.wrapping_sub(symbol.addresses.start);
+                format!("{}+{offset:#x}", function(&site.frames[0]))
+            }
+            None => format!("{:#x}", site.address.0),
+        },
+    };
+    vec![label(whole, false)]
+}
+
+/// A file with its folder, since half of all Rust files are called `mod.rs` or `lib.rs`.
+pub(super) fn short_path(path: &str) -> &str {
+    let cut = path.rmatch_indices('/').nth(1);
+    cut.map_or(path, |(at, _)| &path[at + 1..])
+}

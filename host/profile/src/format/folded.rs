@@ -1,0 +1,15 @@
+//! Folded stacks: a line for each chain, with semicolons between frames and a count at the end.
+
+use std::io::{self, Write};
+
+use crate::analysis::Chains;
+
+/// Writes `chains` as FlameGraph, inferno and speedscope read them.
+pub fn write(chains: &Chains, out: &mut dyn Write) -> io::Result<()> {
+    for (chain, samples) in chains.iter() {
+        // The format has no escapes, and Rust's array types hold semicolons.
+        let names: Vec<_> = chain.map(|label| label.name.replace(';', ",")).collect();
+        writeln!(out, "{} {samples}", names.join(";"))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,260 @@
+//! Linux's `perf.data`.
+//!
+//! Every image, the kernel too, is written as a file that a process has mapped. perf then reads
+//! symbols from the ELF file at that path, and never from the kernel that it runs on.
+
+use std::io::{self, Write};
+
+use barepmc_wire::Code;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::{
+    EventProfile, Profile,
+    profile::{Bucket, Place, StackId},
+};
+
+const HEADER_SIZE: u64 = 104;
+/// The first published size of `perf_event_attr`, which every perf reads.
+const ATTRIBUTES_SIZE: u32 = 64;
+const SECTION_SIZE: u64 = 16;
+const FEATURE_EVENT_DESCRIPTIONS: u64 = 1 << 12;
+
+const TYPE_SOFTWARE: u32 = 1;
+const TYPE_RAW: u32 = 4;
+/// IP, TID, TIME, CALLCHAIN, CPU, PERIOD and IDENTIFIER.
+const SAMPLE_TYPE: u64 = 1 | 1 << 1 | 1 << 2 | 1 << 5 | 1 << 7 | 1 << 8 | 1 << 16;
+
+const RECORD_MMAP: u32 = 1;
+const RECORD_COMM: u32 = 3;
+const RECORD_SAMPLE: u32 = 9;
+const MISC_USER: u16 = 2;
+const CONTEXT_USER: u64 = -512i64 as u64;
+/// perf takes the addresses from here up for changes of context.
+const FIRST_CONTEXT: u64 = -4095i64 as u64;
+/// Above Linux's largest process id. Tasks whose own id cannot serve are numbered from here.
+const SPARE_IDS: u32 = 1 << 22;
+
+/// Writes all of `profile`'s events. A record that merged several samples keeps their sum as its
+/// period. The recording must have kept its [`timeline`](crate::recording::Options::timeline).
+pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+    // The header gives the data's size, and the output may be a pipe.
+    let mut data_size = 0;
+    Records::new(profile).each(&mut |record| {
+        data_size += record.len() as u64;
+        Ok(())
+    })?;
+    let events = profile.events.len() as u64;
+    let entry_size = u64::from(ATTRIBUTES_SIZE) + SECTION_SIZE;
+    let entries = HEADER_SIZE + 8 * events;
+    let data = entries + entry_size * events;
+
+    let mut head = b"PERFILE2".to_vec();
+    put(
+        &mut head,
+        &[HEADER_SIZE, entry_size, entries, entry_size * events],
+    );
+    put(
+        &mut head,
+        &[data, data_size, 0, 0, FEATURE_EVENT_DESCRIPTIONS, 0, 0, 0],
+    );
+    put(&mut head, &Vec::from_iter(1..=events));
+    let mut descriptions = Vec::new();
+    put(&mut descriptions, &[pair(events as u32, ATTRIBUTES_SIZE)]);
+    for (event, index) in profile.events.iter().zip(0..) {
+        put(&mut head, &attributes(event));
+        put(&mut head, &[HEADER_SIZE + 8 * index, 8]);
+        let name = padded(event.name.as_bytes());
+        put(&mut descriptions, &attributes(event));
+        put(&mut descriptions, &[pair(1, name.len() as u32)]);
+        descriptions.extend(name);
+        put(&mut descriptions, &[index + 1]);
+    }
+    out.write_all(&head)?;
+    Records::new(profile).each(&mut |record| out.write_all(record))?;
+    let mut features = Vec::new();
+    put(
+        &mut features,
+        &[data + data_size + SECTION_SIZE, descriptions.len() as u64],
+    );
+    out.write_all(&features)?;
+    out.write_all(&descriptions)
+}
+
+fn put(bytes: &mut Vec<u8>, words: &[u64]) {
+    for word in words {
+        bytes.extend_from_slice(&word.to_le_bytes());
+    }
+}
+
+/// Two 32-bit fields in one word.
+fn pair(first: u32, second: u32) -> u64 {
+    u64::from(first) | u64::from(second) << 32
+}
+
+/// A string with its terminator, in whole words.
+fn padded(text: &[u8]) -> Vec<u8> {
+    let mut bytes = text.to_vec();
+    bytes.resize((text.len() + 1).next_multiple_of(8), 0);
+    bytes
+}
+
+fn attributes(event: &EventProfile) -> [u64; 8] {
+    let (kind, select) = match event.config.code {
+        Code::Time => (TYPE_SOFTWARE, 0),
+        _ => (TYPE_RAW, event.config.select),
+    };
+    let period = event.config.period.into();
+    [
+        pair(kind, ATTRIBUTES_SIZE),
+        select,
+        period,
+        SAMPLE_TYPE,
+        0,
+        0,
+        0,
+        0,
+    ]
+}
+
+type Sink<'a> = dyn FnMut(&[u8]) -> io::Result<()> + 'a;
+
+/// What perf has been told of one task.
+struct Process {
+    id: u32,
+    /// Each mapped image, with the addresses that it spans.
+    mapped: Vec<(Place, u64, u64)>,
+    /// The stacks whose images are all mapped.
+    ready: FxHashSet<StackId>,
+}
+
+struct Records<'a> {
+    profile: &'a Profile,
+    processes: FxHashMap<u32, Process>,
+    ids: FxHashSet<u32>,
+    record: Vec<u8>,
+}
+
+fn emit(
+    record: &mut Vec<u8>,
+    kind: u32,
+    sink: &mut Sink,
+    fill: impl FnOnce(&mut Vec<u8>),
+) -> io::Result<()> {
+    record.clear();
+    record.extend(kind.to_le_bytes());
+    record.extend(MISC_USER.to_le_bytes());
+    record.extend([0; 2]);
+    fill(record);
+    let size = u16::try_from(record.len()).map_err(io::Error::other)?;
+    record[6..8].copy_from_slice(&size.to_le_bytes());
+    sink(record)
+}
+
+impl<'a> Records<'a> {
+    fn new(profile: &'a Profile) -> Self {
+        Self {
+            profile,
+            processes: FxHashMap::default(),
+            ids: FxHashSet::default(),
+            record: Vec::new(),
+        }
+    }
+
+    /// Passes every record to `sink`, with the samples of all events in order of time.
+    fn each(mut self, sink: &mut Sink) -> io::Result<()> {
+        let events = &self.profile.events;
+        let mut rest: Vec<&[Bucket]> = events.iter().map(|it| &it.timeline[..]).collect();
+        loop {
+            let firsts = rest
+                .iter()
+                .enumerate()
+                .filter_map(|(at, it)| Some((at, it.first()?)));
+            let Some((index, bucket)) = firsts.min_by_key(|(_, it)| it.nanoseconds) else {
+                return Ok(());
+            };
+            rest[index] = &rest[index][1..];
+            let id = self.introduce(bucket, sink)?;
+            let period = bucket.weight * u64::from(events[index].config.period.max(1));
+            let catalog = &*self.profile.catalog;
+            let sites = catalog[bucket.stack]
+                .sites
+                .iter()
+                .rev()
+                .map(|&it| &catalog[it]);
+            let chain = sites.map(|site| {
+                let address = site.instruction().0.wrapping_add(site.load_offset);
+                address.min(FIRST_CONTEXT - 1)
+            });
+            emit(&mut self.record, RECORD_SAMPLE, sink, |record| {
+                let leaf = chain.clone().next().unwrap_or(0);
+                put(
+                    record,
+                    &[index as u64 + 1, leaf, pair(id, id), bucket.nanoseconds],
+                );
+                put(
+                    record,
+                    &[
+                        bucket.cpu.into(),
+                        period,
+                        chain.len() as u64 + 1,
+                        CONTEXT_USER,
+                    ],
+                );
+                chain.for_each(|address| put(record, &[address]));
+            })?;
+        }
+    }
+
+    /// Names the sample's task and maps its stack's images, unless that was done. Gives the
+    /// process id.
+    fn introduce(&mut self, bucket: &Bucket, sink: &mut Sink) -> io::Result<u32> {
+        let (profile, catalog) = (self.profile, &*self.profile.catalog);
+        if !self.processes.contains_key(&bucket.task) {
+            let task = profile.tasks.get(&bucket.task);
+            let own = task.and_then(|(id, _)| u32::try_from(*id).ok());
+            let own = own.filter(|&id| (1..SPARE_IDS).contains(&id) && self.ids.insert(id));
+            let id = own.unwrap_or(SPARE_IDS + self.processes.len() as u32);
+            let name = task.map_or(profile.kernel_name(), |(_, name)| name);
+            emit(&mut self.record, RECORD_COMM, sink, |record| {
+                put(record, &[pair(id, id)]);
+                record.extend(padded(&name.as_bytes()[..name.floor_char_boundary(15)]));
+            })?;
+            let (mapped, ready) = Default::default();
+            self.processes
+                .insert(bucket.task, Process { id, mapped, ready });
+        }
+        let process = self.processes.get_mut(&bucket.task).expect("just inserted");
+        if process.ready.contains(&bucket.stack) {
+            return Ok(process.id);
+        }
+        for site in catalog[bucket.stack].sites.iter().map(|&it| &catalog[it]) {
+            let place = Place {
+                binary: site.binary,
+                load_offset: site.load_offset,
+            };
+            let is_new = process.mapped.iter().all(|it| it.0 != place);
+            let Some(elf) = catalog.elf(site.binary).filter(|_| is_new) else {
+                continue;
+            };
+            for (code, file_offset) in elf.code_ranges() {
+                let start = code.start.wrapping_add(site.load_offset);
+                let end = start.saturating_add(code.end - code.start);
+                // A later image at the same address replaces the earlier one, for perf as well.
+                let overlaps =
+                    |it: &&(Place, u64, u64)| it.0 != place && it.1 < end && start < it.2;
+                while let Some(&(replaced, ..)) = process.mapped.iter().find(overlaps) {
+                    process.mapped.retain(|it| it.0 != replaced);
+                    process.ready.clear();
+                }
+                process.mapped.push((place, start, end));
+                emit(&mut self.record, RECORD_MMAP, sink, |record| {
+                    let ids = pair(process.id, process.id);
+                    put(record, &[ids, start, end - start, file_offset.unwrap_or(0)]);
+                    record.extend(padded(elf.path.as_os_str().as_encoded_bytes()));
+                })?;
+            }
+        }
+        process.ready.insert(bucket.stack);
+        Ok(process.id)
+    }
+}

@@ -1,0 +1,77 @@
+//! The report, as text for people and as JSON or CSV for programs.
+
+mod data;
+mod text;
+
+use std::cmp::Reverse;
+
+use barepmc_wire::WalkEnd;
+pub use data::{write_csv, write_json};
+pub use text::write_text;
+
+use crate::{
+    analysis::{Chains, Direction, Group, Node, Row, TreeOptions, View},
+    text::percent,
+};
+
+/// What a report shows.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// How addresses are named.
+    pub view: View,
+    /// Gives each combination of these a table of its own.
+    pub groups: Vec<Group>,
+    /// Shows a tree, not a table.
+    pub tree: Option<Direction>,
+    /// Shows only this function, or roots the tree at it.
+    pub function: Option<String>,
+    /// The most levels beneath a root of the tree.
+    pub depth: Option<usize>,
+    /// Leaves out rows and branches with a smaller percentage of the samples.
+    pub threshold: f64,
+    /// The most rows in a table.
+    pub limit: Option<usize>,
+    /// Orders and thresholds a table by total samples, not by own ones.
+    pub by_total: bool,
+    /// Adds the diagnostics to the text. JSON always has them.
+    pub diagnostics: bool,
+}
+
+impl Options {
+    /// The rows to show, and how many more passed the threshold.
+    fn rows(&self, chains: &Chains) -> (Vec<Row>, usize) {
+        let (mut rows, samples) = (chains.rows(), chains.samples());
+        let key = |row: &Row| if self.by_total { row.total } else { row.own };
+        rows.sort_by_key(|row| Reverse(key(row)));
+        rows.retain(|row| percent(key(row), samples) >= self.threshold);
+        rows.retain(|row| {
+            self.function
+                .as_ref()
+                .is_none_or(|it| row.label.is_called(it))
+        });
+        let more = rows.len().saturating_sub(self.limit.unwrap_or(usize::MAX));
+        rows.truncate(rows.len() - more);
+        (rows, more)
+    }
+
+    fn nodes<'a>(&self, chains: &'a Chains) -> Option<Vec<Node<'a>>> {
+        Some(chains.tree(&TreeOptions {
+            direction: self.tree?,
+            depth: self.depth,
+            threshold: self.threshold,
+            root: self.function.clone(),
+        }))
+    }
+}
+
+fn walk_end_name(end: WalkEnd) -> &'static str {
+    match end {
+        WalkEnd::NotWalked => "not_walked",
+        WalkEnd::Complete => "complete",
+        WalkEnd::TooDeep => "too_deep",
+        WalkEnd::LeftStack => "left_stack",
+        WalkEnd::BadFrame => "bad_frame",
+        WalkEnd::UnknownStack => "unknown_stack",
+        _ => "other",
+    }
+}

@@ -1,0 +1,175 @@
+//! The report as text.
+
+use std::io::{self, Write};
+
+use super::{Options, walk_end_name};
+use crate::{
+    Profile,
+    analysis::{Chains, Detail, Direction, Label, Node},
+    text::{grouped, percent},
+};
+
+/// Writes a heading, and a table or tree for each event and group.
+pub fn write_text(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, "Source:  {}", profile.description())?;
+    writeln!(out, "Kernel:  {}", profile.kernel_name())?;
+    writeln!(out, "Lost:    {}", losses(profile))?;
+    let several_images = profile.diagnostics.images > 1;
+    let show_images = several_images && options.view.detail != Detail::Image;
+    for event in &profile.events {
+        writeln!(out, "\nEvent:   {}", event.description())?;
+        for (names, chains) in profile.chains_by(event, options.view, &options.groups) {
+            if !names.is_empty() {
+                let share = percent(chains.samples(), event.samples);
+                let (names, samples) = (names.join(", "), grouped(chains.samples()));
+                writeln!(out, "\n{names}: {samples} samples, {share:.2}%")?;
+            }
+            writeln!(out)?;
+            match options.nodes(&chains) {
+                Some(nodes) => tree(&nodes, chains.samples(), options, show_images, out)?,
+                None => table(&chains, options, show_images, out)?,
+            }
+        }
+    }
+    if options.diagnostics {
+        diagnostics(profile, out)?;
+    }
+    Ok(())
+}
+
+fn losses(profile: &Profile) -> String {
+    let mut causes: Vec<(&str, u64)> = Vec::new();
+    for (cause, lost) in profile.events.iter().flat_map(|event| event.loss.causes()) {
+        match causes.iter_mut().find(|known| known.0 == cause) {
+            Some(known) => known.1 = known.1.saturating_add(lost),
+            None => causes.push((cause, lost)),
+        }
+    }
+    let causes = causes.iter().filter(|(_, lost)| *lost != 0);
+    let causes: Vec<_> = causes
+        .map(|(cause, lost)| format!("{cause}: {}", grouped(*lost)))
+        .collect();
+    let causes = match causes.is_empty() {
+        true => String::new(),
+        false => format!(" ({})", causes.join(", ")),
+    };
+    let (lost, frames) = (grouped(profile.lost), grouped(profile.damaged_frames));
+    format!("{lost} samples{causes}, {frames} damaged frames")
+}
+
+fn title(label: &Label, show_image: bool) -> String {
+    let mut title = label.name.clone();
+    if label.inlined {
+        title += " (inlined)";
+    }
+    if show_image && !label.in_kernel {
+        title += &format!(" in {}", label.image);
+    }
+    title
+}
+
+fn subject(detail: Detail) -> &'static str {
+    match detail {
+        Detail::Function => "function",
+        Detail::Line => "line",
+        Detail::Address => "address",
+        Detail::Offset => "symbol+offset",
+        Detail::Image => "image",
+    }
+}
+
+fn count_width(samples: u64) -> usize {
+    grouped(samples).len().max("samples".len())
+}
+
+fn table(chains: &Chains, options: &Options, images: bool, out: &mut dyn Write) -> io::Result<()> {
+    let (samples, subject) = (chains.samples(), subject(options.view.detail));
+    let width = count_width(samples);
+    writeln!(
+        out,
+        "{:>width$}     self  cumulative    total  {subject}",
+        "samples"
+    )?;
+    let (rows, more) = options.rows(chains);
+    let mut so_far = 0;
+    for row in rows {
+        so_far += row.own;
+        let [own, cumulative, total] = [row.own, so_far, row.total].map(|it| percent(it, samples));
+        let (count, title) = (grouped(row.own), title(&row.label, images));
+        writeln!(
+            out,
+            "{count:>width$}  {own:>6.2}%  {cumulative:>9.2}%  {total:>6.2}%  {title}"
+        )?;
+    }
+    if more != 0 {
+        let (count, own) = (
+            grouped(samples - so_far),
+            percent(samples - so_far, samples),
+        );
+        let rest = format!("... {} more; --limit 0 shows all", grouped(more as u64));
+        writeln!(out, "{count:>width$}  {own:>6.2}%  {:19}  {rest}", "")?;
+    }
+    Ok(())
+}
+
+fn tree(
+    nodes: &[Node],
+    samples: u64,
+    options: &Options,
+    images: bool,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let (width, subject) = (count_width(samples), subject(options.view.detail));
+    let callees = options.tree == Some(Direction::Callees);
+    let heading = match callees {
+        true => format!("  total     self  {subject}, then its callees"),
+        false => format!("  share  {subject}, then its callers"),
+    };
+    writeln!(out, "{:>width$}  {heading}", "samples")?;
+    // Whether the branch at each level has siblings still to come.
+    let mut open: Vec<bool> = Vec::new();
+    for node in nodes {
+        open.truncate(node.depth);
+        let stems = open
+            .iter()
+            .skip(1)
+            .map(|&open| if open { "│ " } else { "  " });
+        let mut indent: String = stems.collect();
+        if node.depth != 0 {
+            indent += if node.last { "└ " } else { "├ " };
+        }
+        open.push(!node.last);
+        let (count, share) = (grouped(node.total), percent(node.total, samples));
+        write!(out, "{count:>width$}  {share:>6.2}%  ")?;
+        if callees {
+            write!(out, "{:>6.2}%  ", percent(node.own, samples))?;
+        }
+        writeln!(out, "{indent}{}", title(node.label, images))?;
+    }
+    Ok(())
+}
+
+fn diagnostics(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+    let counts = &profile.diagnostics;
+    writeln!(out, "\nDiagnostics:")?;
+    let mut line = |count: u64, what: &str| writeln!(out, "{:>12}  {what}", grouped(count));
+    line(counts.samples, "samples in total")?;
+    line(counts.unclaimed, "samples unclaimed by any image")?;
+    line(counts.unknown_object, "samples in an unknown object")?;
+    line(counts.dubious_frames, "dubious frames dropped")?;
+    line(
+        counts.cut_chains,
+        "samples whose chain was cut at a dubious frame",
+    )?;
+    line(counts.missing_callers, "samples with a missing frame")?;
+    for (&end, &samples) in &counts.walk_ends {
+        let end = walk_end_name(end).replace('_', " ");
+        line(samples, &format!("samples whose walk ended: {end}"))?;
+    }
+    line(counts.images as u64, "images")?;
+    let unreadable = &counts.unreadable_images;
+    let names: String = unreadable.iter().map(|name| format!(" {name}")).collect();
+    let colon = if names.is_empty() { "" } else { ":" };
+    let what = format!("images that could not be read{colon}{names}");
+    line(unreadable.len() as u64, &what)
+}

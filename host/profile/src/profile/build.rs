@@ -1,0 +1,163 @@
+//! Makes a profile of the samples that pass a filter.
+
+use barepmc_wire::{Mode, Vendor};
+
+use super::{
+    Bucket, Catalog, Diagnostics, EventProfile, Filter, Profile, StackId, SymbolError, Symbolizer,
+    warnings::warnings,
+};
+use crate::{
+    recording::{Event, Recording, Sample},
+    text::{base_name, printable},
+};
+
+fn allows<T: PartialEq>(choices: &[T], value: &T) -> bool {
+    choices.is_empty() || choices.contains(value)
+}
+
+impl Filter {
+    fn keeps_context(&self, sample: &Sample) -> bool {
+        allows(&self.cpus, &sample.cpu)
+            && allows(&self.tasks, &sample.task)
+            && allows(&self.rings, &sample.ring)
+            && self
+                .interrupts_off
+                .is_none_or(|off| off == sample.interrupts_off)
+    }
+
+    fn keeps_image(&self, catalog: &Catalog, stack: StackId) -> bool {
+        let names_it = |wanted: &String| {
+            let binary = catalog.leaf(stack).binary;
+            let name = catalog.binary_name(binary);
+            let is_kernel = binary.is_some_and(|binary| catalog[binary].is_kernel);
+            wanted == name || wanted == base_name(name) || (is_kernel && wanted == "kernel")
+        };
+        self.images.is_empty() || self.images.iter().any(names_it)
+    }
+}
+
+impl Symbolizer {
+    /// The profile of `recording` as it stands.
+    ///
+    /// # Errors
+    /// If an ELF file is not the one that ran, and that was not allowed.
+    pub fn profile(
+        &mut self,
+        recording: &Recording,
+        filter: &Filter,
+    ) -> Result<Profile, SymbolError> {
+        self.catch_up(recording)?;
+        let wanted = |event: &&Event| {
+            event.config.mode == Mode::Sample && allows(&filter.events, &event.name)
+        };
+        let events = recording.events().iter().filter(wanted);
+        let events: Vec<_> = events.map(|it| self.event(recording, it, filter)).collect();
+        let tasks = recording.tasks().map(|task| {
+            let name = printable(&task.name).into_owned();
+            (task.serial, (task.id, name))
+        });
+        let mut profile = Profile {
+            source: recording.source(),
+            processor: processor(recording),
+            seconds: recording.duration(),
+            lost: recording.lost(),
+            damaged_frames: recording.damaged_frames(),
+            diagnostics: diagnostics(&self.tables.catalog, &events),
+            events,
+            warnings: Vec::new(),
+            tasks: tasks.collect(),
+            catalog: self.tables.catalog.clone(),
+        };
+        profile.warnings = warnings(&profile, self.locator.given());
+        Ok(profile)
+    }
+
+    fn event(&mut self, recording: &Recording, event: &Event, filter: &Filter) -> EventProfile {
+        let mut profile = EventProfile {
+            name: printable(&event.name).into_owned(),
+            config: event.config.clone(),
+            samples: 0,
+            overflows: 0,
+            filtered: 0,
+            loss: recording.loss(Some(event.index), None),
+            events_per_sample: event.config.period.max(1).into(),
+            buckets: Vec::new(),
+            timeline: Vec::new(),
+        };
+        let of_event = |sample: &&Sample| sample.event == event.index;
+        for sample in recording.samples().filter(of_event) {
+            match self.bucket(recording, sample, filter) {
+                Some(bucket) => {
+                    profile.samples += sample.weight;
+                    profile.overflows += sample.overflows;
+                    profile.buckets.push(bucket);
+                }
+                None => profile.filtered += sample.weight,
+            }
+        }
+        let timeline = recording.timeline().filter(of_event);
+        (profile.timeline).extend(timeline.filter_map(|it| self.bucket(recording, it, filter)));
+        let received = (profile.samples + profile.filtered).max(1);
+        profile.events_per_sample *= 1.0 + profile.loss.total() as f64 / received as f64;
+        profile
+    }
+
+    fn bucket(
+        &mut self,
+        recording: &Recording,
+        sample: &Sample,
+        filter: &Filter,
+    ) -> Option<Bucket> {
+        if !filter.keeps_context(sample) {
+            return None;
+        }
+        let stack = self.stack_of(recording, sample);
+        let started = recording.measurement().map_or(0, |it| it.started);
+        let nanoseconds = recording.seconds(sample.ticks).map(|it| (it * 1e9) as u64);
+        let bucket = Bucket {
+            stack,
+            task: sample.task,
+            cpu: sample.cpu,
+            ring: sample.ring,
+            interrupts_off: sample.interrupts_off,
+            weight: sample.weight,
+            nanoseconds: nanoseconds.unwrap_or(sample.ticks.saturating_sub(started)),
+        };
+        (filter.keeps_image(&self.tables.catalog, stack)).then_some(bucket)
+    }
+}
+
+fn processor(recording: &Recording) -> String {
+    let Some(cpu) = recording.cpus().next() else {
+        return "unknown CPU".to_owned();
+    };
+    let count: usize = recording.cpus().map(|run| usize::from(run.count)).sum();
+    let vendor = match cpu.vendor {
+        Vendor::Intel => "Intel",
+        Vendor::Amd => "AMD",
+        _ => "x86",
+    };
+    let (family, model) = (cpu.family, cpu.model);
+    format!("{count} × {vendor} family {family:#x} model {model:#x}")
+}
+
+fn diagnostics(catalog: &Catalog, events: &[EventProfile]) -> Diagnostics {
+    let unreadable = catalog.binaries.iter().filter(|it| it.elf.is_none());
+    let mut counts = Diagnostics {
+        images: catalog.binaries.len(),
+        unreadable_images: unreadable.map(|binary| binary.name.clone()).collect(),
+        ..Diagnostics::default()
+    };
+    for &Bucket { stack, weight, .. } in events.iter().flat_map(|event| &event.buckets) {
+        let (binary, flaws) = (catalog.leaf(stack).binary, catalog[stack].flaws);
+        let when = |condition| if condition { weight } else { 0 };
+        counts.samples += weight;
+        counts.unclaimed += when(binary.is_none());
+        counts.unknown_object += when(binary.is_some() && catalog.elf(binary).is_none());
+        counts.dubious_frames += weight * u64::from(flaws.dubious_frames);
+        counts.cut_chains += when(flaws.dubious_frames != 0);
+        counts.missing_callers += when(flaws.missing_caller);
+        *counts.walk_ends.entry(catalog[stack].end).or_default() += weight;
+    }
+    counts
+}

@@ -1,0 +1,153 @@
+//! The binaries, functions, addresses and stacks that samples refer to, each stored once.
+
+use std::{ops::Index, rc::Rc};
+
+use barepmc_wire::WalkEnd;
+
+use crate::elf::{Elf, LinkAddress, Symbol};
+
+/// Declares the index type of one of the catalog's tables.
+macro_rules! id {
+    ($id:ident, $table:ident, $item:ty) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub(crate) struct $id(pub u32);
+
+        impl Index<$id> for Catalog {
+            type Output = $item;
+
+            fn index(&self, id: $id) -> &$item {
+                &self.$table[id.0 as usize]
+            }
+        }
+    };
+}
+
+id!(BinaryId, binaries, Binary);
+id!(FunctionId, functions, Function);
+id!(SiteId, sites, Site);
+id!(StackId, stacks, Stack);
+
+#[derive(Clone, Default)]
+pub(crate) struct Catalog {
+    pub binaries: Vec<Binary>,
+    pub functions: Vec<Function>,
+    pub sites: Vec<Site>,
+    pub stacks: Vec<Stack>,
+}
+
+impl Catalog {
+    /// The name of a binary, or of the lack of one.
+    pub fn binary_name(&self, binary: Option<BinaryId>) -> &str {
+        binary.map_or("[unclaimed]", |binary| &self[binary].name)
+    }
+
+    pub fn elf(&self, binary: Option<BinaryId>) -> Option<&Elf> {
+        self[binary?].elf.as_deref()
+    }
+
+    /// The entry of the symbol table that covers a site.
+    pub fn symbol(&self, site: &Site) -> Option<&Symbol> {
+        self.elf(site.binary)?.symbols.at(site.instruction())
+    }
+
+    /// The interrupted instruction of a stack.
+    pub fn leaf(&self, stack: StackId) -> &Site {
+        let sites = &self[stack].sites;
+        &self[sites[sites.len() - 1]]
+    }
+}
+
+/// A program, however many times and wherever it is loaded.
+#[derive(Clone)]
+pub(crate) struct Binary {
+    pub name: String,
+    pub is_kernel: bool,
+    pub elf: Option<Rc<Elf>>,
+    pub lacks_frame_pointers: bool,
+    /// Why its names are missing or doubtful.
+    pub problem: Option<String>,
+}
+
+/// A function, with all its inlined copies. An address without a name is a function of its own.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Function {
+    pub name: Rc<str>,
+    pub binary: Option<BinaryId>,
+}
+
+/// One function at a site, and the line that it had reached.
+#[derive(Clone, Debug)]
+pub(crate) struct Frame {
+    pub function: FunctionId,
+    pub file: Option<Rc<str>>,
+    pub line: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum SiteKind {
+    /// The instruction that was about to run.
+    Interrupted,
+    /// The instruction after a call.
+    Return,
+    /// Stands for a frame that existed, but whose address is not known.
+    Missing,
+}
+
+/// Where a site lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Place {
+    pub binary: Option<BinaryId>,
+    /// What was added to the binary's link-time addresses. 0 without an ELF file.
+    pub load_offset: u64,
+}
+
+impl Place {
+    pub const NOWHERE: Self = Self {
+        binary: None,
+        load_offset: 0,
+    };
+
+    pub fn link_address(self, run_time: u64) -> LinkAddress {
+        LinkAddress(run_time.wrapping_sub(self.load_offset))
+    }
+}
+
+/// One address in a stack.
+#[derive(Clone, Debug)]
+pub(crate) struct Site {
+    pub binary: Option<BinaryId>,
+    pub address: LinkAddress,
+    pub load_offset: u64,
+    pub kind: SiteKind,
+    /// The function that holds the address, then those inlined into it. Never empty.
+    pub frames: Vec<Frame>,
+}
+
+impl Site {
+    /// An address within the instruction concerned: for a return address, the call before it.
+    pub fn instruction(&self) -> LinkAddress {
+        let back = u64::from(self.kind == SiteKind::Return);
+        LinkAddress(self.address.0.wrapping_sub(back))
+    }
+
+    pub fn innermost(&self) -> &Frame {
+        &self.frames[self.frames.len() - 1]
+    }
+}
+
+/// What is wrong with a call chain.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Flaws {
+    /// Return addresses that were dropped because they cannot be believed.
+    pub dubious_frames: u32,
+    /// Whether a function without a frame hid its caller.
+    pub missing_caller: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Stack {
+    /// From the outermost caller to the interrupted instruction. Never empty.
+    pub sites: Vec<SiteId>,
+    pub flaws: Flaws,
+    pub end: WalkEnd,
+}

@@ -1,0 +1,69 @@
+//! Looks through folders for ELF files.
+
+use std::{
+    cell::OnceCell,
+    collections::VecDeque,
+    fs::File,
+    path::{Component, Path, PathBuf},
+};
+
+use object::{Object, ReadCache};
+
+/// Bounds the search of a root such as `/`. The shallowest files are seen first.
+const MOST_ENTRIES: usize = 100_000;
+
+/// A file that may be an image.
+pub(super) struct Candidate {
+    pub path: PathBuf,
+    build_id: OnceCell<Option<Vec<u8>>>,
+}
+
+impl Candidate {
+    pub fn new(path: PathBuf) -> Self {
+        let build_id = OnceCell::new();
+        Self { path, build_id }
+    }
+
+    /// `None` unless it is an ELF file, and empty if it has no build id. Reads only the headers.
+    pub fn build_id(&self) -> Option<&[u8]> {
+        let read = || {
+            self.path.is_file().then_some(())?;
+            let data = ReadCache::new(File::open(&self.path).ok()?);
+            let file = object::File::parse(&data).ok()?;
+            Some(file.build_id().ok().flatten().unwrap_or_default().to_vec())
+        };
+        self.build_id.get_or_init(read).as_deref()
+    }
+
+    /// How well the path fits an image's name: by how many last components, where an extension
+    /// that the name lacks costs half of one. 0 for not at all.
+    pub fn likeness(&self, name: &str) -> usize {
+        let is_plain = |part: &Component| matches!(part, Component::Normal(_));
+        let wanted = || Path::new(name).components().filter(is_plain).rev();
+        let shared = (self.path.components().rev().zip(wanted())).take_while(|(a, b)| a == b);
+        let stem = self.path.file_stem().map(Component::Normal);
+        (2 * shared.count()).max(usize::from(stem.is_some() && stem == wanted().next()))
+    }
+}
+
+/// The files in `folder`, and those beneath it if `recurse` is set, in a repeatable order.
+pub(super) fn files_in(folder: &Path, recurse: bool) -> Vec<Candidate> {
+    let mut files = Vec::new();
+    let mut folders = VecDeque::from([folder.to_owned()]);
+    while let Some(folder) = folders.pop_front() {
+        if files.len() + folders.len() >= MOST_ENTRIES {
+            break;
+        }
+        let mut entries: Vec<_> = folder.read_dir().into_iter().flatten().flatten().collect();
+        entries.sort_by_key(|entry| entry.file_name());
+        for entry in entries {
+            // Links to folders are not followed, since they may form a loop.
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                folders.extend(recurse.then(|| entry.path()));
+            } else if entry.metadata().is_ok_and(|it| it.len() > 0) {
+                files.push(Candidate::new(entry.path()));
+            }
+        }
+    }
+    files
+}
