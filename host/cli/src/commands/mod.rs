@@ -2,6 +2,7 @@
 //! and `pub fn run(args: Args) -> anyhow::Result<()>`.
 
 mod completions;
+mod dump;
 mod export;
 mod man;
 mod qemu;
@@ -16,6 +17,7 @@ pub enum Command {
     // Reading recordings.
     Report(report::Args),
     Export(export::Args),
+    Dump(dump::Args),
 
     // Testing.
     Qemu(qemu::Args),
@@ -29,6 +31,7 @@ impl Command {
     pub fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Completions(args) => completions::run(args),
+            Self::Dump(args) => dump::run(args),
             Self::Man(args) => man::run(args),
             Self::Qemu(args) => qemu::run(args),
             Self::Report(args) => report::run(args),

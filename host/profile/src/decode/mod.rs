@@ -1,6 +1,8 @@
 //! Splits the bytes of a line into console text, frames and damage. It does no I/O.
 
+mod recover;
 mod scanner;
+mod text;
 
 use barepmc_wire::{Record, armor::Armor, frame::Header};
 

@@ -83,7 +83,11 @@ impl<'a> Input<'a> {
         }
     }
 
-    fn new(reader: impl Read + 'a) -> Result<Self, Error> {
+    /// Reads from `reader`.
+    ///
+    /// # Errors
+    /// As for [`Input::open`].
+    pub fn new(reader: impl Read + 'a) -> Result<Self, Error> {
         let mut reader: Box<dyn Read + 'a> = Box::new(reader);
         let (mut start, mut compressed, mut broken) = (Vec::new(), None, None);
         reader.by_ref().take(64).read_to_end(&mut start)?;

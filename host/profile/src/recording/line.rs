@@ -133,7 +133,19 @@ impl Line {
                 .sum()
         };
         let bytes = count(&self.histogram, |_| true);
-        let noise = count(&self.histogram, |byte| byte >= 0x7F || is_odd_control(byte));
+        let all = |test| count(&self.histogram, test);
+        // In UTF-8 each leading byte announces its continuation bytes.
+        let announced =
+            all(|byte| byte >= 0xC0) + all(|byte| byte >= 0xE0) + all(|byte| byte >= 0xF0);
+        let utf8 = announced.abs_diff(all(|byte| (0x80..0xC0).contains(&byte))) * 50 <= announced;
+        let noise = all(is_odd_control)
+            + if utf8 {
+                0
+            } else {
+                all(|byte| !byte.is_ascii())
+            };
+        let letters = all(|byte| byte.is_ascii_alphabetic());
+        let wordless = bytes >= 256 && all(|byte| byte.is_ascii_whitespace()) * 200 < bytes;
         let framed = count(&self.framed, |_| true);
         let high = count(&self.framed, |byte| byte >= 0x80);
         let controls = count(&self.framed, is_odd_control);
@@ -142,6 +154,8 @@ impl Line {
         let leads = count(&self.framed, |byte| {
             matches!(byte, 0xC2 | 0xC3 | 0xE2 | 0xEF)
         });
+        // Noise has delimiters too, but as many control characters around them.
+        let framelike = high >= 16 && all(is_odd_control) * 32 < high || noise * 16 < bytes;
         let (cause, message) = if bytes == 0 {
             (Cause::NothingReceived, "nothing was received; check the cable, the device or QEMU's -serial option, and that the kernel boots and calls the profiler's pump".to_owned())
         } else if self.notes != 0 && self.corrupt == 0 {
@@ -158,7 +172,7 @@ impl Line {
                     "a terminal or shell took the binary frames for text and changed their encoding; {RAW}"
                 ),
             )
-        } else if self.corrupt != 0 && (controls * 16 < high || noise * 16 < bytes) {
+        } else if self.corrupt != 0 && framelike {
             (
                 Cause::Damaged,
                 format!(
@@ -166,12 +180,12 @@ impl Line {
                     self.corrupt
                 ),
             )
-        } else if self.partial != 0 && self.corrupt == 0 {
+        } else if self.partial != 0 && framelike {
             (
                 Cause::CutShort,
                 "the input holds only part of a frame; capture for longer".to_owned(),
             )
-        } else if noise * 4 > bytes {
+        } else if noise * 8 > bytes || wordless || noise * 50 > bytes && letters * 3 < bytes {
             (
                 Cause::WrongBaudRate,
                 format!(

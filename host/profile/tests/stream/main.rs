@@ -1,0 +1,10 @@
+//! The decoder and the model, against synthetic streams and recordings of the demo kernel.
+
+mod captures;
+mod console;
+mod damage;
+mod diagnosis;
+mod limits;
+mod model;
+mod streams;
+mod support;
