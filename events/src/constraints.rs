@@ -2,7 +2,10 @@
 //!
 //! A set of counters is a `u64`: bit `i` is general counter `i`, bit `32 + j` fixed counter `j`.
 
+use core::fmt;
+
 use crate::Pmu::{self, *};
+use crate::select::{AMD_HIGH_CODE, ANY_THREAD, CONTROL};
 
 /// The set of all general counters.
 pub const ANY_GENERAL: u64 = 0xFFFF_FFFF;
@@ -105,5 +108,69 @@ impl Pmu {
             rest = tail;
         }
         u32::MAX
+    }
+}
+
+impl Pmu {
+    /// Every counter that a CPU with this PMU can have. With SMT or under a hypervisor it has
+    /// fewer: CPUID tells.
+    pub const fn counters(self) -> u64 {
+        let (general, fixed) = match self {
+            Ppro | Pentium2 | Pentium3 | PentiumM | Yonah => (2, 0),
+            Core2 | Atom | Silvermont => (2, 3),
+            Nehalem | Westmere | Goldmont | Tremont => (4, 3),
+            Gracemont => (6, 3),
+            SandyBridge | IvyBridge | Haswell | Broadwell | Skylake | Crestmont => (8, 3),
+            IceLake | GoldenCove => (8, 4),
+            Architectural => (32, 7),
+            K7 | K8 | Amd10h | Amd11h | Amd12h | Amd14h | Amd16h => (4, 0),
+            Amd15h | Zen1 | Zen2 | Zen3 | Zen4 | Zen5 => (6, 0),
+            AmdOther => (16, 0),
+        };
+        ((1 << fixed) - 1) << FIRST_FIXED | ((1 << general) - 1)
+    }
+
+    /// The bits that a select value may have on this PMU. Any other can fault.
+    pub const fn select_bits(self) -> u64 {
+        const TRANSACTIONAL: u64 = 0b11 << 32;
+        const EQUAL_AND_SECOND_UMASK: u64 = 1 << 36 | 0xFF << 40;
+        const GUEST_AND_HOST: u64 = 0b11 << 40;
+        let more = match self {
+            Atom | Nehalem | Westmere | SandyBridge | IvyBridge | Silvermont | Goldmont => {
+                ANY_THREAD
+            }
+            Haswell | Broadwell | Skylake => ANY_THREAD | TRANSACTIONAL,
+            IceLake | GoldenCove => TRANSACTIONAL,
+            Architectural => ANY_THREAD | TRANSACTIONAL | EQUAL_AND_SECOND_UMASK,
+            K7 | K8 => 0,
+            _ if self.is_amd() => AMD_HIGH_CODE | GUEST_AND_HOST,
+            _ => 0,
+        };
+        0xFFFF_FFFF & !(CONTROL | ANY_THREAD) | more
+    }
+}
+
+/// Displays a set of counters as `counter=` names them: `0-3,fixed1`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CounterSet(pub u64);
+
+impl fmt::Display for CounterSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (mut rest, mut comma) = (self.0, "");
+        while rest != 0 {
+            let first = rest.trailing_zeros();
+            // A run of general counters is shortened if it has three or more.
+            let run = (rest as u32)
+                .checked_shr(first)
+                .map_or(1, u32::trailing_ones);
+            let last = if run > 2 { first + run - 1 } else { first };
+            match first.checked_sub(FIRST_FIXED.into()) {
+                Some(fixed) => write!(f, "{comma}fixed{fixed}")?,
+                None if last > first => write!(f, "{comma}{first}-{last}")?,
+                None => write!(f, "{comma}{first}")?,
+            }
+            (rest, comma) = (rest & !1 << last, ",");
+        }
+        Ok(())
     }
 }

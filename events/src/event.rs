@@ -217,4 +217,12 @@ impl Event {
             Code::Raw | Code::Time => None,
         }
     }
+
+    /// The counters that can count this event on `pmu`, if the CPU has them.
+    pub const fn counters_on(&self, pmu: Pmu) -> u64 {
+        match self.select_on(pmu) {
+            Some(select) => self.counters & pmu.counters_for(select) & pmu.counters(),
+            None => 0,
+        }
+    }
 }

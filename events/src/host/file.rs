@@ -1,0 +1,256 @@
+//! Event files: finding them, decoding them and making tables of them.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::prelude::rust_2024::*;
+use std::{fmt, format, fs, vec};
+
+use serde_json::Value;
+
+use super::Entry;
+use super::json::{self, Record};
+use crate::table::{Bits, Definition, Group, Mask};
+use crate::{CoreKind, Table, select};
+
+/// Over ten times the size of the largest of Intel's lists.
+const MAX_BYTES: u64 = 64 << 20;
+const WHERE_FROM: &str = "use a `*_core.json` from https://github.com/intel/perfmon, or a folder of \
+                          Linux's tools/perf/pmu-events/arch/x86";
+
+/// What an event file held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Loaded {
+    /// Core events, which specs can now name.
+    pub events: usize,
+    /// Metrics, uncore events and repeated names.
+    pub skipped: usize,
+}
+
+/// An event file that could not be used. Nothing of it was loaded.
+#[derive(Debug)]
+pub struct FileError {
+    path: PathBuf,
+    reason: String,
+}
+
+impl fmt::Display for FileError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "cannot use event file {}: {}",
+            self.path.display(),
+            self.reason
+        )
+    }
+}
+
+impl std::error::Error for FileError {}
+
+pub(super) fn load(
+    path: &Path,
+    earlier: &[&Table],
+) -> Result<(Vec<&'static Table>, Loaded), FileError> {
+    let fail = |path: &Path, reason| FileError {
+        path: path.into(),
+        reason,
+    };
+    let key = |name: &str, core| (name.to_uppercase(), core);
+    let entries = earlier.iter().flat_map(|table| table.entries);
+    let mut known: HashMap<_, _> = entries
+        .map(|entry| {
+            (
+                key(entry.name, entry.event.core),
+                (entry.event.select, entry.event.extra),
+            )
+        })
+        .collect();
+    let (mut records, mut skipped, mut any_core_event) = (Vec::new(), 0, false);
+    for file in files(path).map_err(|error| fail(path, error.to_string()))? {
+        let (found, others) = read(&file).map_err(|reason| fail(&file, reason))?;
+        any_core_event |= !found.is_empty();
+        skipped += others;
+        let mut in_this_file = HashSet::new();
+        for record in found {
+            let (key, event) = (key(&record.name, record.core), record.bits.event());
+            let first_in_file = in_this_file.insert(key.clone());
+            match known.get(&key) {
+                Some(&other) if first_in_file && other != (event.select, event.extra) => {
+                    let name = record.name;
+                    let reason = format!(
+                        "an earlier file encodes {name} differently\nhelp: load the files of one CPU only"
+                    );
+                    return Err(fail(&file, reason));
+                }
+                Some(_) => skipped += 1,
+                None => {
+                    known.insert(key, (event.select, event.extra));
+                    records.push(record);
+                }
+            }
+        }
+    }
+    if !any_core_event {
+        return Err(fail(
+            path,
+            format!("it has no core events\nhelp: {WHERE_FROM}"),
+        ));
+    }
+    let loaded = Loaded {
+        events: records.len(),
+        skipped,
+    };
+    let tables = [CoreKind::Uniform, CoreKind::Big, CoreKind::Small]
+        .into_iter()
+        .filter_map(|core| {
+            let own: Vec<Record> = records
+                .extract_if(.., |record| record.core == core)
+                .collect();
+            (!own.is_empty()).then(|| table(core, own))
+        });
+    Ok((tables.collect(), loaded))
+}
+
+fn files(path: &Path) -> std::io::Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let mut files = fs::read_dir(path)?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<std::io::Result<Vec<_>>>()?;
+    files.retain(|file| {
+        file.extension()
+            .is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
+    });
+    files.sort();
+    Ok(files)
+}
+
+/// The core events of one file, and the number of other things in it.
+fn read(path: &Path) -> Result<(Vec<Record>, usize), String> {
+    let mut bytes = Vec::new();
+    let file = fs::File::open(path).map_err(|error| error.to_string())?;
+    file.take(MAX_BYTES + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|error| error.to_string())?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(format!("it is larger than {} MiB", MAX_BYTES >> 20));
+    }
+    let text = decode(&bytes);
+    let document: Value = serde_json::from_str(&text).map_err(|error| {
+        if text.trim_start().starts_with('<') {
+            "it is a web page, not JSON\nhelp: download the raw file".into()
+        } else {
+            format!("it is not valid JSON: {error}\nhelp: {WHERE_FROM}")
+        }
+    })?;
+    // Intel's newer files wrap the list, to put a header beside it.
+    let wrapped = document
+        .as_object()
+        .into_iter()
+        .flatten()
+        .find(|(key, _)| key.eq_ignore_ascii_case("Events"));
+    let items = wrapped
+        .map_or(&document, |(_, list)| list)
+        .as_array()
+        .map_or(&[][..], Vec::as_slice);
+    let mut records = Vec::new();
+    for object in items.iter().filter_map(Value::as_object) {
+        records.extend(json::record(object)?);
+    }
+    if let Some(core) = core_in_name(path) {
+        records.iter_mut().for_each(|record| record.core = core);
+    }
+    let others = items.len() - records.len();
+    Ok((records, others))
+}
+
+/// Reads UTF-8 or UTF-16, with or without a byte-order mark. Only descriptions are ever outside
+/// ASCII, so a legacy code page can spoil nothing else.
+fn decode(bytes: &[u8]) -> String {
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(
+            &bytes
+                .as_chunks()
+                .0
+                .iter()
+                .copied()
+                .map(unit)
+                .collect::<Vec<_>>(),
+        )
+    };
+    let text = match bytes {
+        [0xFF, 0xFE, ..] | [_, 0, ..] => utf16(u16::from_le_bytes),
+        [0xFE, 0xFF, ..] | [0, _, ..] => utf16(u16::from_be_bytes),
+        _ => String::from_utf8_lossy(bytes).into_owned(),
+    };
+    text.trim_start_matches('\u{FEFF}').into()
+}
+
+/// Intel's files for a hybrid CPU say which core they are for only in their names, as
+/// `alderlake_goldencove_core.json` and `alderlake_gracemont_core.json` do.
+fn core_in_name(path: &Path) -> Option<CoreKind> {
+    let name = path.file_stem()?.to_str()?.to_lowercase();
+    match name.split('_').collect::<Vec<_>>()[..] {
+        [_, core, "core", ..] if core.ends_with("cove") => Some(CoreKind::Big),
+        [_, core, "core", ..] if core.ends_with("mont") => Some(CoreKind::Small),
+        _ => None,
+    }
+}
+
+fn table(core: CoreKind, records: Vec<Record>) -> &'static Table {
+    let mut entries = Vec::new();
+    let mut events: BTreeMap<&'static str, (Bits, Option<Bits>, Vec<Mask>)> = BTreeMap::new();
+    for Record {
+        name,
+        description,
+        bits,
+        ..
+    } in records
+    {
+        let name: &'static str = name.leak();
+        let event = bits.event().named(name).on_core(core);
+        entries.push(Entry {
+            name,
+            aliases: &[],
+            description: description.leak(),
+            event,
+        });
+        let (stem, mask) = name.split_once('.').unwrap_or((name, ""));
+        let base = Bits::of(bits.select & (select::CODE | select::AMD_HIGH_CODE));
+        let (_, bare, masks) = events.entry(stem).or_insert((base, None, Vec::new()));
+        match mask {
+            "" => *bare = Some(bits),
+            // The files do not say which masks are bits that may be combined.
+            names => masks.push(Mask {
+                names,
+                bits,
+                alone: true,
+            }),
+        }
+    }
+    let definitions = events.into_iter().map(|(names, (base, bare, masks))| {
+        let groups = if masks.is_empty() {
+            vec![]
+        } else {
+            vec![Group {
+                default: None,
+                masks: masks.leak(),
+            }]
+        };
+        Definition {
+            names,
+            base,
+            bare,
+            groups: groups.leak(),
+        }
+    });
+    let definitions = definitions.collect::<Vec<_>>().leak();
+    Box::leak(Box::new(Table {
+        pmu: None,
+        core,
+        definitions,
+        entries: entries.leak(),
+    }))
+}

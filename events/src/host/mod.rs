@@ -1,0 +1,10 @@
+//! What only a host needs: lists of specs, event files, descriptions and helpful errors.
+
+mod advice;
+mod catalog;
+mod file;
+mod json;
+
+pub use advice::SpecError;
+pub use catalog::{Catalog, Entry, Resolved};
+pub use file::{FileError, Loaded};
