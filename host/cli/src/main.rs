@@ -1,11 +1,16 @@
 //! The `barepmc` command.
 
 mod commands;
+mod counts;
 mod exit;
 mod folders;
+mod interrupt;
 mod qemu;
 mod reading;
+mod session;
+mod target;
 mod term;
+mod top;
 
 use std::process::ExitCode;
 

@@ -2,15 +2,14 @@
 //!
 //! Use these rather than `println!` and `eprintln!`, which panic on a closed pipe.
 
-// Not every helper has a command that uses it yet.
-#![allow(dead_code)]
-
-use std::borrow::Cow;
+use std::collections::VecDeque;
 use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anstyle::{AnsiColor, Style};
+pub use barepmc_profile::text::{grouped, printable as safe};
 
 static STDOUT_CLOSED: AtomicBool = AtomicBool::new(false);
 static STATUS_SHOWN: AtomicBool = AtomicBool::new(false);
@@ -51,7 +50,8 @@ pub fn stdout_closed() -> bool {
     STDOUT_CLOSED.load(Relaxed)
 }
 
-fn is_capable(stream: &impl IsTerminal) -> bool {
+/// Whether `stream` is a terminal that can move its cursor.
+pub fn is_capable(stream: &impl IsTerminal) -> bool {
     stream.is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
 }
 
@@ -60,44 +60,54 @@ pub fn wants_color(stream: &impl IsTerminal) -> bool {
     is_capable(stream) && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
-/// Control characters, and those that reorder the text around them.
-fn is_unsafe(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-fn escape_where(text: &str, needs_escape: impl Fn(char) -> bool) -> Cow<'_, str> {
-    if !text.contains(&needs_escape) {
-        return Cow::Borrowed(text);
-    }
-    let mut escaped = String::with_capacity(text.len() + 8);
-    for c in text.chars() {
-        if needs_escape(c) {
-            escaped.extend(c.escape_default());
-        } else {
-            escaped.push(c);
-        }
-    }
-    Cow::Owned(escaped)
-}
-
-/// Makes a name from a target or an ELF file safe to show on one line of a terminal.
-pub fn safe(text: &str) -> Cow<'_, str> {
-    escape_where(text, is_unsafe)
-}
-
 /// As [`safe`], for text of several lines: line feeds and tabs stay.
-pub fn safe_lines(text: &str) -> Cow<'_, str> {
-    escape_where(text, |c| is_unsafe(c) && !matches!(c, '\n' | '\t'))
+pub fn safe_lines(text: &str) -> String {
+    let line = |line: &str| line.split('\t').map(safe).collect::<Vec<_>>().join("\t");
+    text.split('\n').map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// While it lives, what is written to standard error is kept back, to be shown when it is dropped.
+pub struct HeldMessages(());
+
+impl HeldMessages {
+    /// Only the newest are kept.
+    const LIMIT: usize = 1000;
+
+    pub fn new() -> Self {
+        *held() = Some(VecDeque::new());
+        Self(())
+    }
+
+    pub fn newest(&self) -> Option<String> {
+        held().as_ref()?.back().cloned()
+    }
+}
+
+impl Drop for HeldMessages {
+    fn drop(&mut self) {
+        let messages = held().take();
+        messages.iter().flatten().for_each(|text| to_stderr(text));
+    }
+}
+
+fn held() -> MutexGuard<'static, Option<VecDeque<String>>> {
+    static HELD: Mutex<Option<VecDeque<String>>> = Mutex::new(None);
+    HELD.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn to_stderr(text: &str) {
+    if let Some(messages) = held().as_mut() {
+        if messages.len() == HeldMessages::LIMIT {
+            messages.pop_front();
+        }
+        return messages.push_back(text.into());
+    }
     // There is nowhere left to report a failure to.
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
 fn labelled(label: &str, color: AnsiColor, message: &dyn Display) {
-    let style = if wants_color(&io::stderr()) {
+    let style = if wants_color(&io::stderr()) && held().is_none() {
         color.on_default().bold()
     } else {
         Style::new()
@@ -152,19 +162,6 @@ pub fn clear_status() {
     }
 }
 
-/// Writes a count with thousands separators.
-pub fn grouped(count: u64) -> String {
-    let digits = count.to_string();
-    let mut text = String::new();
-    for (index, digit) in digits.chars().enumerate() {
-        if index > 0 && (digits.len() - index).is_multiple_of(3) {
-            text.push(',');
-        }
-        text.push(digit);
-    }
-    text
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -174,13 +171,5 @@ mod tests {
         assert_eq!(safe("a\x1b[2Jb\n\u{9b}"), r"a\u{1b}[2Jb\n\u{9b}");
         assert_eq!(safe("\u{202e}größe"), r"\u{202e}größe");
         assert_eq!(safe_lines("a\tb\r\n"), "a\tb\\r\n");
-    }
-
-    #[test]
-    fn counts_are_grouped_in_threes() {
-        assert_eq!(grouped(0), "0");
-        assert_eq!(grouped(999), "999");
-        assert_eq!(grouped(1_000), "1,000");
-        assert_eq!(grouped(u64::MAX), "18,446,744,073,709,551,615");
     }
 }

@@ -5,14 +5,21 @@ mod completions;
 mod dump;
 mod export;
 mod man;
+mod ports;
 mod qemu;
+mod record;
 mod report;
+mod stat;
+mod top;
 
 /// Listed in the order of `--help`.
 #[derive(clap::Subcommand)]
 #[allow(clippy::large_enum_variant, reason = "only one is ever made")]
 pub enum Command {
     // Measuring.
+    Stat(stat::Args),
+    Record(record::Args),
+    Top(top::Args),
 
     // Reading recordings.
     Report(report::Args),
@@ -23,6 +30,7 @@ pub enum Command {
     Qemu(qemu::Args),
 
     // Reference.
+    Ports(ports::Args),
     Completions(completions::Args),
     Man(man::Args),
 }
@@ -30,6 +38,10 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> anyhow::Result<()> {
         match self {
+            Self::Stat(args) => stat::run(args),
+            Self::Record(args) => record::run(args),
+            Self::Top(args) => top::run(args),
+            Self::Ports(args) => ports::run(args),
             Self::Completions(args) => completions::run(args),
             Self::Dump(args) => dump::run(args),
             Self::Man(args) => man::run(args),

@@ -14,6 +14,8 @@ use std::process::Command;
 use barepmc_vpmu::{MODELS, Model};
 use clap::builder::{PossibleValue, PossibleValuesParser};
 
+pub use process::Process;
+
 use crate::{exit, term};
 
 const QEMU_64: &str = "qemu-system-x86_64";
@@ -54,7 +56,6 @@ pub struct Machine {
     program: PathBuf,
     arguments: Vec<OsString>,
     /// Whether the CPU runs 64-bit code.
-    #[allow(dead_code)]
     pub long_mode: bool,
 }
 

@@ -1,0 +1,85 @@
+//! `barepmc record`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::bail;
+use barepmc_profile::recording::Cause;
+
+use crate::session::{self, EventRequest, Finished, MeasureOptions, SampleOptions, Settings};
+use crate::term;
+
+const EXAMPLES: &str = "\
+Examples:
+  barepmc record --demo mix
+  barepmc record -e dc-misses -n 10007 --cpu core2 --qemu kernel.elf -- -m 512
+  barepmc record --qemu boot.iso --elf kernel.elf --duration 10
+  barepmc record -t '^net' --serial /dev/ttyUSB0 --elf kernel.elf -- ./load-test.sh
+
+With no -e it samples cycles, or time where there is no PMU. If the kernel is already measuring, that
+measurement is recorded instead.";
+
+/// Sample a kernel, and save the profile
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The file to write, `-` for standard output, or HOST:PORT. An earlier file becomes FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = "barepmc.data")]
+    output: PathBuf,
+    /// Also count this event, without sampling it; `barepmc stat FILE` shows the counts
+    #[arg(long = "count", value_name = "SPEC")]
+    counted: Vec<String>,
+    /// Also save all counts this often
+    #[arg(short = 'I', long, value_name = "SECONDS", value_parser = session::parse_seconds)]
+    interval: Option<Duration>,
+    #[command(flatten)]
+    sampling: SampleOptions,
+    #[command(flatten)]
+    measure: MeasureOptions,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let mut plan = args.measure.plan(args.sampling.settings());
+    let settings = args.measure.narrow(Settings::counting());
+    let counted = args.counted.into_iter();
+    plan.events.extend(counted.map(|spec| EventRequest {
+        spec: Some(spec),
+        settings: settings.clone(),
+    }));
+    plan.interval = args.interval;
+
+    let session = args.measure.start(plan, Some(&args.output))?;
+    term::note(format!("recording {}", session.target().name));
+    conclude(&session.run()?, &args.output.display().to_string())
+}
+
+/// Says what was written to `destination`, and fails if that holds no result.
+pub fn conclude(finished: &Finished, destination: &str) -> anyhow::Result<()> {
+    let recording = &finished.recording;
+    finished.warn();
+    finished.verdict()?;
+    let names: Vec<_> = recording
+        .events()
+        .iter()
+        .map(|event| term::safe(&event.name))
+        .collect();
+    let has_counts = recording.last_reading().is_some() || !recording.regions().is_empty();
+    let content = match recording.diagnosis() {
+        None => format!(
+            "{} samples, {} lost",
+            term::grouped(recording.weight()),
+            term::grouped(recording.lost())
+        ),
+        Some(why) if why.cause == Cause::NotSampled && has_counts => "counts, no samples".into(),
+        Some(why) => bail!("there are no samples: {why}"),
+    };
+    term::note(format!(
+        "wrote {} bytes to {destination}: {} ({}), {content}",
+        term::grouped(finished.written),
+        names.join(", "),
+        recording
+            .source()
+            .map_or("unknown source", |source| source.name()),
+    ));
+    Ok(())
+}

@@ -1,0 +1,76 @@
+//! `barepmc top`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use barepmc_profile::analysis::Detail;
+use barepmc_profile::{SymbolOptions, Symbolizer};
+
+use crate::exit;
+use crate::session::{self, MeasureOptions, SampleOptions};
+use crate::top::{self, TopOptions};
+
+const EXAMPLES: &str = "\
+Examples:
+  barepmc top --demo serve
+  barepmc top -e cycles,dc-misses --serial /dev/ttyUSB0 --elf kernel.elf
+
+Keys:
+  q            quit, and print the whole profile
+  space        pause the display; sampling goes on
+  e            show the next event
+  a            show all samples, or only those of the last interval
+  up, down     choose a function
+  enter, left  open its callers, and go back
+  o, s         show offsets into functions, or addresses instead of symbols
+
+When the output is not a terminal, a table is printed after each interval.";
+
+/// Watch a live profile
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The time between refreshes
+    #[arg(short = 'I', long, value_name = "SECONDS", default_value = "1", value_parser = session::parse_seconds)]
+    interval: Duration,
+    /// Start out showing all samples, rather than those of the last interval
+    #[arg(short, long)]
+    accumulate: bool,
+    /// Also save the recording, to a file or HOST:PORT
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// A folder to search for ELF files
+    #[arg(long = "search-root", value_name = "FOLDER")]
+    search_roots: Vec<PathBuf>,
+    /// Use an ELF file even if it is not the one that is running
+    #[arg(long)]
+    allow_mismatch: bool,
+    #[command(flatten)]
+    sampling: SampleOptions,
+    #[command(flatten)]
+    measure: MeasureOptions,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    if args.output.as_ref().is_some_and(|output| output == "-") {
+        return Err(exit::usage(
+            "standard output has the profile\nhelp: save the recording to a file",
+        ));
+    }
+    let symbolizer = Symbolizer::new(SymbolOptions {
+        elfs: args.measure.target.elfs.clone(),
+        search_roots: args.search_roots,
+        allow_mismatch: args.allow_mismatch,
+    })?;
+    let options = TopOptions {
+        interval: args.interval,
+        accumulate: args.accumulate,
+        detail: Detail::Function,
+    };
+    let plan = args.measure.plan(args.sampling.settings());
+    top::run(
+        args.measure.start(plan, args.output.as_deref())?,
+        symbolizer,
+        &options,
+    )
+}

@@ -1,0 +1,28 @@
+//! Ctrl-C and its kin, as requests to finish.
+
+use std::sync::Arc;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+static PENDING: OnceLock<Arc<AtomicBool>> = OnceLock::new();
+
+/// From now on, these signals no longer end the tool, but are given by [`take`].
+pub fn catch() {
+    PENDING.get_or_init(|| {
+        let pending = Arc::new(AtomicBool::new(false));
+        for signal in [SIGINT, SIGTERM, SIGHUP] {
+            // If this fails the signal ends the tool, and the recording is kept even so.
+            let _ = signal_hook::flag::register(signal, pending.clone());
+        }
+        pending
+    });
+}
+
+/// Whether a signal has come since the last call.
+pub fn take() -> bool {
+    PENDING
+        .get()
+        .is_some_and(|pending| pending.swap(false, Relaxed))
+}

@@ -1,0 +1,302 @@
+//! Frames to and from a target: decodes what arrives, keeps a copy, and gets requests answered.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use barepmc_profile::decode::Item;
+use barepmc_profile::recording::{Capture, NoteWriter};
+use barepmc_wire::armor::Armor;
+use barepmc_wire::frame::{Header, MAX_ARMORED, Writer};
+use barepmc_wire::{Error, NoteKey, Record, Request};
+
+use super::Output;
+use super::console::Console;
+use crate::target::{Input, Target};
+
+/// The longest that [`Link::poll`] waits.
+const TICK: Duration = Duration::from_millis(25);
+/// After this much quiet, console text that is held back is shown.
+const CONSOLE_PAUSE: Duration = Duration::from_millis(500);
+/// The most bytes that are kept from before the recording has somewhere to go.
+const MOST_HELD: usize = 16 << 20;
+
+/// A kernel that polls a 16-byte FIFO at 100 Hz loses none of this many bytes, sent this far apart.
+const GENTLE_BURST: usize = 8;
+const BURST_GAP: Duration = Duration::from_millis(12);
+
+/// A kernel's answer to a request.
+#[derive(Clone, Copy)]
+pub struct Reply {
+    pub stream: u32,
+    pub armor: Armor,
+    pub result: Result<(), Error>,
+}
+
+/// What has come from the kernel.
+#[derive(Default)]
+pub struct Heard {
+    pub bytes: u64,
+    pub last_byte: Option<Instant>,
+    pub first_frame: Option<Instant>,
+    pub last_frame: Option<Instant>,
+    /// The `boot` of the last `Hello`.
+    pub boot: Option<u32>,
+    /// The stream of the last `End`, and how many that stream has had.
+    pub ends: (u32, u32),
+    pub closed: bool,
+    /// The answer to the newest request.
+    pub reply: Option<Reply>,
+}
+
+/// A request that is sent again until it is answered.
+pub struct Pending {
+    request: Request,
+    attempts: u32,
+    due: Instant,
+}
+
+pub struct Link {
+    pub target: Target,
+    pub capture: Capture,
+    pub heard: Heard,
+    /// The form of requests, or `None` while that is being found out.
+    pub armor: Option<Armor>,
+    console: Console,
+    header: Header,
+    /// Whether a request sent at full speed has been lost.
+    gentle: bool,
+    output: Option<Output>,
+    /// Bytes that `output` has not had, and how many of them end between frames.
+    held: Vec<u8>,
+    held_whole: usize,
+    notes: NoteWriter,
+    unwritten_notes: Vec<u8>,
+}
+
+impl Link {
+    pub fn new(target: Target) -> Self {
+        use std::hash::{BuildHasher, RandomState};
+        let stream = RandomState::new().hash_one(std::process::id()) as u32 | 1;
+        Self {
+            armor: target.text_safe.then_some(Armor::Text),
+            target,
+            capture: Capture::default(),
+            heard: Heard::default(),
+            console: Console::default(),
+            header: Header {
+                stream,
+                ..Header::default()
+            },
+            gentle: false,
+            output: None,
+            held: Vec::new(),
+            held_whole: 0,
+            notes: NoteWriter::new(),
+            unwritten_notes: Vec::new(),
+        }
+    }
+
+    /// Takes in what the line has, waiting a moment if that is nothing.
+    pub fn poll(&mut self) -> anyhow::Result<()> {
+        let start = Instant::now();
+        let mut patience = TICK;
+        while start.elapsed() < TICK {
+            match self.target.receive(patience) {
+                Input::Bytes(bytes) => self.take(&bytes),
+                Input::Closed => {
+                    self.heard.closed = true;
+                    break;
+                }
+                Input::Nothing => break,
+            }
+            patience = Duration::ZERO;
+        }
+        if self
+            .heard
+            .last_byte
+            .is_some_and(|last| last.elapsed() > CONSOLE_PAUSE)
+        {
+            self.capture.idle(|item| show(&mut self.console, item));
+            self.console.flush();
+        }
+        self.write_out()
+    }
+
+    fn take(&mut self, bytes: &[u8]) {
+        let now = Instant::now();
+        self.heard.bytes += bytes.len() as u64;
+        self.heard.last_byte = Some(now);
+        let may_end_frame = |byte: &u8| {
+            [Armor::Binary, Armor::Text]
+                .iter()
+                .any(|armor| armor.closing().last() == Some(byte))
+        };
+        for piece in bytes.split_inclusive(may_end_frame) {
+            self.capture.push(piece, |item| {
+                self.heard.notice(item, self.header, now);
+                show(&mut self.console, item);
+            });
+            self.held.extend_from_slice(piece);
+            if piece.last().is_some_and(may_end_frame) && self.capture.between_frames() {
+                self.held_whole = self.held.len();
+                self.insert_notes();
+            }
+        }
+    }
+
+    fn insert_notes(&mut self) {
+        self.capture
+            .push(&self.unwritten_notes, |item| show(&mut self.console, item));
+        self.held.append(&mut self.unwritten_notes);
+    }
+
+    fn write_out(&mut self) -> anyhow::Result<()> {
+        match &mut self.output {
+            Some(output) if !self.held.is_empty() => output.write(&self.held)?,
+            None if self.held.len() <= MOST_HELD => return Ok(()),
+            _ => {}
+        }
+        self.held.clear();
+        self.held_whole = 0;
+        Ok(())
+    }
+
+    /// Forgets what has arrived so far.
+    pub fn forget(&mut self) {
+        self.held.drain(..std::mem::take(&mut self.held_whole));
+        self.capture = Capture::default();
+        self.capture.push(&self.held, |_| {});
+    }
+
+    /// Sends all that was not forgotten, and all that follows, to `output`.
+    pub fn copy_to(&mut self, output: Output) -> anyhow::Result<()> {
+        self.output = Some(output);
+        self.write_out()
+    }
+
+    pub fn output(&self) -> Option<&Output> {
+        self.output.as_ref()
+    }
+
+    /// Adds a note to the recording, as soon as that cuts no frame.
+    pub fn note(&mut self, key: NoteKey, value: &[u8]) {
+        let armor = self.capture.armor().unwrap_or_default();
+        self.unwritten_notes
+            .extend(self.notes.note(key, value, armor));
+        if self.capture.between_frames() {
+            self.insert_notes();
+        }
+    }
+
+    /// Ends the input.
+    pub fn close(&mut self) -> anyhow::Result<()> {
+        self.capture.finish(|item| show(&mut self.console, item));
+        self.console.flush();
+        self.insert_notes();
+        self.write_out()
+    }
+
+    /// Makes `request` the one whose answer [`Heard::reply`] holds.
+    pub fn begin(&mut self, request: Request) -> Pending {
+        self.header.sequence += 1;
+        self.heard.reply = None;
+        Pending {
+            request,
+            attempts: 0,
+            due: Instant::now(),
+        }
+    }
+
+    /// Sends `pending` if it is unanswered and due. Each try differs, in case the line is to blame.
+    pub fn press(&mut self, pending: &mut Pending) {
+        if self.heard.reply.is_some() || Instant::now() < pending.due {
+            return;
+        }
+        let attempt = pending.attempts;
+        pending.attempts += 1;
+        let alternate = if attempt >= 2 && attempt.is_multiple_of(2) {
+            Armor::Text
+        } else {
+            Armor::Binary
+        };
+        let (mut writer, mut frame) = (Writer::new(), [0; MAX_ARMORED]);
+        let fits = writer.push(&pending.request);
+        debug_assert!(fits, "every request fits an empty frame");
+        let length = writer.seal(self.header, self.armor.unwrap_or(alternate), &mut frame);
+
+        // QEMU never overruns its UART, so once the kernel has answered nothing gets lost.
+        let booted = self.target.is_booted();
+        self.gentle |= attempt > 0 && !booted;
+        let burst = match attempt % 6 {
+            _ if !self.gentle => length,
+            // Some UARTs have no FIFO.
+            4.. => 1,
+            _ => GENTLE_BURST,
+        };
+        for (index, bytes) in frame[..length].chunks(burst).enumerate() {
+            if index > 0 {
+                thread::sleep(BURST_GAP);
+            }
+            self.target.send(bytes);
+        }
+        let on_the_line = self
+            .target
+            .baud
+            .map_or(0, |baud| 2 * 10_000 * MAX_ARMORED as u32 / baud);
+        let wait = match self.armor {
+            Some(_) if booted && self.header.sequence > 1 => 5000,
+            _ => 200 * (attempt + 1).min(4),
+        };
+        pending.due = Instant::now() + Duration::from_millis((wait + on_the_line).into());
+    }
+
+    /// Sends a request that needs no answer.
+    pub fn send_once(&mut self, request: Request) {
+        let mut pending = self.begin(request);
+        self.press(&mut pending);
+    }
+}
+
+impl Pending {
+    pub fn attempts(&self) -> u32 {
+        self.attempts
+    }
+}
+
+impl Heard {
+    fn notice(&mut self, item: Item<'_>, asked: Header, now: Instant) {
+        let Item::Frame(frame) = item else { return };
+        let stream = frame.header.stream;
+        // A line that echoes gives the tool's own requests back.
+        if stream == 0 || stream == asked.stream {
+            return;
+        }
+        self.first_frame.get_or_insert(now);
+        self.last_frame = Some(now);
+        for record in frame.records {
+            match *record {
+                Record::Hello(hello) => self.boot = Some(hello.boot),
+                Record::End { .. } if self.ends.0 == stream => self.ends.1 += 1,
+                Record::End { .. } => self.ends = (stream, 1),
+                Record::Reply {
+                    host,
+                    request,
+                    result,
+                } if (host, request) == (asked.stream, asked.sequence) => {
+                    self.reply.get_or_insert(Reply {
+                        stream,
+                        armor: frame.armor,
+                        result,
+                    });
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+fn show(console: &mut Console, item: Item<'_>) {
+    if let Item::Text(text) = item {
+        console.push(text);
+    }
+}

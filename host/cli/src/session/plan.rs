@@ -1,0 +1,314 @@
+//! What to measure, and how that becomes events for the CPUs that a kernel turns out to have.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use barepmc_events::{self as events, Catalog, CpuModel, Event, Pmu, Portable};
+use barepmc_profile::recording::Recording;
+use barepmc_wire::{self as wire, Code, CoreKind, CpuSet, EventConfig, Mode, Transition};
+
+use super::{pattern, refusal};
+use crate::{exit, term};
+
+/// Deep enough for nearly any kernel, and a bound on the time spent in one NMI.
+pub const DEFAULT_DEPTH: u8 = 64;
+
+/// What `stat` counts unasked, as far as the CPU has the events and a counter for each.
+const USUAL_COUNTS: [Portable; 6] = [
+    Portable::Cycles,
+    Portable::Instructions,
+    Portable::Branches,
+    Portable::BranchMisses,
+    Portable::CacheReferences,
+    Portable::CacheMisses,
+];
+
+/// How an event is measured.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub mode: Mode,
+    /// Empty for all.
+    pub cpus: Vec<usize>,
+    /// A period in the spec wins. With neither, the kernel fits the period to the line.
+    pub period: Option<u32>,
+    /// The most callers in a sample.
+    pub depth: u8,
+    /// Whether it follows [`Plan::tasks`], or every task if that is empty.
+    pub per_task: bool,
+}
+
+impl Settings {
+    pub fn counting() -> Self {
+        Self {
+            mode: Mode::Count,
+            cpus: Vec::new(),
+            period: None,
+            depth: 0,
+            per_task: false,
+        }
+    }
+
+    pub fn sampling() -> Self {
+        Self {
+            mode: Mode::Sample,
+            depth: DEFAULT_DEPTH,
+            ..Self::counting()
+        }
+    }
+}
+
+/// One event or a list of them, as the user wrote it.
+#[derive(Clone, Debug)]
+pub struct EventRequest {
+    /// `None` asks for the usual events of the mode.
+    pub spec: Option<String>,
+    pub settings: Settings,
+}
+
+/// A measurement as the user asked for it.
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    pub events: Vec<EventRequest>,
+    pub event_files: Vec<PathBuf>,
+    /// Each a task's id, or a regular expression for names.
+    pub tasks: Vec<String>,
+    pub descendants: bool,
+    pub log_switches: bool,
+    /// The time between readings of the counts.
+    pub interval: Option<Duration>,
+}
+
+/// A plan that has passed every check that needs no target.
+pub struct Checked {
+    pub plan: Plan,
+    catalog: Catalog,
+    pub task_ids: Vec<u64>,
+    pub automaton: Vec<Transition>,
+}
+
+/// An event for a kernel.
+pub struct Chosen {
+    pub config: EventConfig,
+    /// Whether the tool picked it, and so may do without it.
+    pub optional: bool,
+}
+
+impl Plan {
+    /// Finds the mistakes that can be found before a target is booted or disturbed.
+    pub fn check(self) -> anyhow::Result<Checked> {
+        let mut catalog = Catalog::new();
+        for file in &self.event_files {
+            catalog.load(file)?;
+        }
+        for request in &self.events {
+            if let Some(spec) = &request.spec {
+                catalog.check(spec).map_err(exit::usage)?;
+            }
+            cpu_set(&request.settings.cpus)?;
+        }
+        let (mut task_ids, mut patterns) = (Vec::new(), Vec::new());
+        for task in &self.tasks {
+            match task
+                .strip_prefix("0x")
+                .map_or_else(|| task.parse(), |hex| u64::from_str_radix(hex, 16))
+            {
+                Ok(id) => task_ids.push(id),
+                Err(_) => patterns.push(task.clone()),
+            }
+        }
+        if task_ids.len() > wire::MAX_TASK_IDS {
+            return Err(exit::usage(format!(
+                "at most {} tasks can be selected by id\nhelp: select them by name",
+                wire::MAX_TASK_IDS
+            )));
+        }
+        let automaton = match patterns.as_slice() {
+            [] => Vec::new(),
+            patterns => pattern::compile(patterns).map_err(exit::usage)?,
+        };
+        Ok(Checked {
+            plan: self,
+            catalog,
+            task_ids,
+            automaton,
+        })
+    }
+
+    /// Whether the user chose nothing, so that any measurement will do.
+    pub fn is_open(&self) -> bool {
+        let usual = [Settings::counting(), Settings::sampling()];
+        (self.events.iter())
+            .all(|request| request.spec.is_none() && usual.contains(&request.settings))
+    }
+}
+
+fn cpu_set(cpus: &[usize]) -> anyhow::Result<CpuSet> {
+    if cpus.is_empty() {
+        return Ok(CpuSet::ALL);
+    }
+    CpuSet::of(cpus.iter().copied()).ok_or_else(|| {
+        exit::usage(format!(
+            "only the first {} CPUs can be chosen singly\nhelp: measure all, and filter the report",
+            CpuSet::LIMIT
+        ))
+    })
+}
+
+impl Checked {
+    /// The events for the kernel that `kernel` describes.
+    pub fn choose(&self, kernel: &Recording) -> anyhow::Result<Vec<Chosen>> {
+        let mut chosen = Vec::new();
+        for EventRequest { spec, settings } in &self.plan.events {
+            let events = match spec {
+                Some(spec) => self.resolve(spec, kernel)?,
+                None => usual_events(settings.mode, kernel)?
+                    .into_iter()
+                    .map(|event| (event, event.name.into()))
+                    .collect(),
+            };
+            for (event, name) in events {
+                let config = configure(&event, &name, settings)?;
+                chosen.push(Chosen {
+                    config,
+                    optional: spec.is_none(),
+                });
+            }
+        }
+        if chosen.len() > wire::MAX_EVENTS {
+            return Err(exit::usage(wire::Error::EventCount));
+        }
+        Ok(chosen)
+    }
+
+    /// On a hybrid part, a name from one kind of core's table is measured on those cores alone.
+    fn resolve(&self, spec: &str, kernel: &Recording) -> anyhow::Result<Vec<(Event, String)>> {
+        let mut failure = None;
+        for cpu in kernel.cpus().filter(|cpu| cpu.scheme.is_ok()) {
+            let model = model_of(cpu);
+            match self.catalog.resolve(spec, Pmu::of(model)) {
+                Ok(found) => {
+                    let place = |event: Event| match (event.pmu, event.core) {
+                        (Some(_), events::CoreKind::Uniform) => event.on_core(model.core),
+                        _ => event,
+                    };
+                    return Ok(found
+                        .into_iter()
+                        .map(|found| (place(found.event), found.name))
+                        .collect());
+                }
+                Err(error) => failure.get_or_insert(error),
+            };
+        }
+        if let Some(error) = failure {
+            return Err(exit::usage(error));
+        }
+        match self.catalog.resolve(spec, None) {
+            Ok(found)
+                if found
+                    .iter()
+                    .all(|found| found.event.code == events::Code::Time) =>
+            {
+                Ok(found
+                    .into_iter()
+                    .map(|found| (found.event, found.name))
+                    .collect())
+            }
+            _ => Err(no_pmu(&format!("measure {spec}"), kernel)),
+        }
+    }
+}
+
+fn no_pmu(what: &str, kernel: &Recording) -> anyhow::Error {
+    match kernel.cpus().find_map(|cpu| cpu.scheme.err()) {
+        Some(cause) => anyhow!(
+            "cannot {what}: {}",
+            refusal::reason(wire::Error::NoPmu(cause))
+        ),
+        None => anyhow!("cannot {what}: the kernel has added no CPU\nhelp: call add_cpu on each"),
+    }
+}
+
+fn usual_events(mode: Mode, kernel: &Recording) -> anyhow::Result<Vec<Event>> {
+    let cpu = kernel.cpus().find(|cpu| cpu.scheme.is_ok());
+    let has_timer = kernel.hello().is_some_and(|hello| hello.has_timer);
+    if mode == Mode::Sample {
+        return match cpu {
+            Some(cpu) if cpu.can_sample || !has_timer => Ok(vec![Event::CYCLES]),
+            _ if has_timer => {
+                term::note("sampling time, since the kernel has no counter that can interrupt");
+                Ok(vec![Event::TIME])
+            }
+            _ => Err(no_pmu(
+                "sample cycles, and the kernel has no timer to sample instead",
+                kernel,
+            )),
+        };
+    }
+    let cpu = cpu.ok_or_else(|| no_pmu("count events", kernel))?;
+    let pmu = pmu_of(cpu);
+    // Fixed counters 0 and 1 take instructions and cycles.
+    let useful = u64::from(u32::MAX) | 0b11 << events::FIRST_FIXED;
+    let counters = (cpu.counters & !cpu.held & useful).count_ones().max(1);
+    Ok((USUAL_COUNTS.into_iter())
+        .filter(|&event| pmu.is_none_or(|pmu| pmu.portable(event).is_some()))
+        .take(counters as usize)
+        .map(|event| Event::new(events::Code::Portable(event)).named(event.name()))
+        .collect())
+}
+
+fn configure(event: &Event, name: &str, settings: &Settings) -> anyhow::Result<EventConfig> {
+    let code = match event.code {
+        events::Code::Time => Code::Time,
+        events::Code::Portable(portable) => Code::Portable(portable.id()),
+        events::Code::Raw => Code::Raw,
+    };
+    let sampled = settings.mode == Mode::Sample;
+    let period = event
+        .period
+        .or(settings.period.map(u64::from))
+        .filter(|_| sampled);
+    let (extra_msr, extra_value) = event.extra.unwrap_or_default();
+    Ok(EventConfig {
+        name: wire::truncated(name),
+        code,
+        select: event.select,
+        extra_msr,
+        extra_value,
+        counters: event.counters,
+        core: match event.core {
+            events::CoreKind::Uniform => CoreKind::Uniform,
+            events::CoreKind::Big => CoreKind::Big,
+            events::CoreKind::Small => CoreKind::Small,
+        },
+        cpus: cpu_set(&settings.cpus)?,
+        kernel: event.kernel,
+        user: event.user,
+        mode: settings.mode,
+        period: (u32::try_from(period.unwrap_or(0)).ok()).with_context(|| {
+            format!("the period of {name} is too long; use {} or less", i32::MAX)
+        })?,
+        adaptive: sampled && period.is_none(),
+        depth: if sampled { settings.depth } else { 0 },
+        per_task: settings.per_task,
+    })
+}
+
+/// The PMU of a CPU that a kernel described.
+pub fn pmu_of(cpu: &wire::Cpu) -> Option<Pmu> {
+    Pmu::of(model_of(cpu))
+}
+
+fn model_of(cpu: &wire::Cpu) -> CpuModel {
+    let vendor = match cpu.vendor {
+        wire::Vendor::Intel => events::Vendor::Intel,
+        wire::Vendor::Amd => events::Vendor::Amd,
+        _ => events::Vendor::Other,
+    };
+    let core = match cpu.core {
+        CoreKind::Big => events::CoreKind::Big,
+        CoreKind::Small => events::CoreKind::Small,
+        _ => events::CoreKind::Uniform,
+    };
+    CpuModel::new(vendor, cpu.family, cpu.model, cpu.stepping, core)
+}

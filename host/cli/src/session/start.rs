@@ -1,0 +1,310 @@
+//! The conversation that gets a measurement going.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{anyhow, bail};
+use barepmc_profile::recording::Recording;
+use barepmc_wire::armor::Armor;
+use barepmc_wire::{Error, Request, Start};
+
+use super::link::{Link, Reply};
+use super::plan::{Checked, Chosen};
+use super::refusal;
+use crate::target::Kind;
+use crate::{interrupt, term};
+
+/// A kernel that talks but does not answer this many tries, over this long, only transmits.
+const DEAF_AFTER: (u32, Duration) = (6, Duration::from_secs(5));
+/// A boot loader that has been quiet this long is taken to have started the kernel.
+const LOADER_QUIET: Duration = Duration::from_secs(10);
+const SLOW_TO_ANSWER: Duration = Duration::from_secs(3);
+/// How often a draft is sent to a kernel that is busy, or that was reset on the way.
+const DRAFTS: u32 = 20;
+/// Readings this far apart bound what is lost when a kernel dies without ending its stream.
+const SAFETY_READINGS: Duration = Duration::from_secs(1);
+
+/// A measurement that is under way.
+#[derive(Clone, Copy)]
+pub struct Running {
+    pub stream: u32,
+    /// Whether the tool started it, rather than the kernel.
+    pub ours: bool,
+    /// Whether the kernel takes requests, as far as is known.
+    pub answers: bool,
+}
+
+/// Starts measurements on one kernel.
+pub struct Starter<'a> {
+    pub link: &'a mut Link,
+    pub plan: &'a Checked,
+    /// How long to wait for each answer.
+    pub patience: Duration,
+}
+
+enum Greeting {
+    /// The kernel described itself, in this stream.
+    Answered(u32),
+    Measuring(Running),
+}
+
+impl Starter<'_> {
+    /// Starts the plan, or settles for what the kernel is measuring by itself.
+    pub fn first(&mut self) -> anyhow::Result<Running> {
+        match self.greet(true)? {
+            Greeting::Answered(stream) => self.start(stream, true),
+            Greeting::Measuring(running) => Ok(running),
+        }
+    }
+
+    /// Starts the plan on a kernel that has booted again, keeping all that came before.
+    pub fn again(&mut self) -> anyhow::Result<Running> {
+        match self.greet(false)? {
+            Greeting::Answered(stream) => self.start(stream, false),
+            Greeting::Measuring(running) => Ok(running),
+        }
+    }
+
+    fn measurement(&self) -> Option<&Recording> {
+        let current = self.link.capture.current();
+        current.filter(|recording| recording.measurement().is_some())
+    }
+
+    fn greet(&mut self, may_listen: bool) -> anyhow::Result<Greeting> {
+        let start = Instant::now();
+        let can_send = self.link.target.can_send;
+        let mut describe = self.link.begin(Request::Describe);
+        let mut tries_before_frame = 0;
+        let mut announced = false;
+        loop {
+            let heard = &self.link.heard;
+            let in_loader = self.link.target.kind == Kind::Disk
+                && heard.first_frame.is_none()
+                && heard.last_byte.unwrap_or(start).elapsed() < LOADER_QUIET;
+            if heard.first_frame.is_none() {
+                tries_before_frame = describe.attempts();
+            }
+            if can_send && !in_loader {
+                self.link.press(&mut describe);
+            }
+            self.link.poll()?;
+
+            let heard = &self.link.heard;
+            let over = heard.closed || start.elapsed() > self.patience;
+            let deaf = describe.attempts() - tries_before_frame >= DEAF_AFTER.0
+                && heard
+                    .first_frame
+                    .is_some_and(|first| first.elapsed() > DEAF_AFTER.1);
+            if let Some(own) = self.measurement().filter(|_| may_listen) {
+                let unanswered = !can_send || heard.reply.is_none() && (deaf || over);
+                // What a kernel measured before the tool attached is of no interest once it ends.
+                let stale = own.ended() && !self.link.target.is_booted();
+                if unanswered || self.plan.plan.is_open() && !stale {
+                    return Ok(Greeting::Measuring(self.adopt(own, !unanswered)));
+                }
+            }
+            if let Some(reply) = heard.reply {
+                self.settle_armor(reply)?;
+                return Ok(Greeting::Answered(reply.stream));
+            }
+            if over {
+                return Err(self.silence());
+            }
+            if interrupt::take() {
+                bail!(
+                    "interrupted before the measurement began: {}",
+                    self.silence()
+                );
+            }
+            if !announced && start.elapsed() > SLOW_TO_ANSWER {
+                announced = true;
+                let (name, limit) = (&self.link.target.name, self.patience);
+                term::note(format!(
+                    "waiting for {name}, for up to {limit:?} (--wait changes that)"
+                ));
+            }
+        }
+    }
+
+    fn adopt(&self, own: &Recording, answers: bool) -> Running {
+        if !self.plan.plan.is_open() {
+            let why = if self.link.target.can_send {
+                "does not answer requests"
+            } else {
+                "is only listened to"
+            };
+            term::warn(format!(
+                "the kernel {why}, so -e and the other choices cannot be honoured; taking its own measurement"
+            ));
+        } else if answers {
+            term::note("taking the measurement that is already running; -e would replace it");
+        }
+        Running {
+            stream: own.stream(),
+            ours: false,
+            answers,
+        }
+    }
+
+    /// Keeps to the form that was answered. Text may only have been the first to find the kernel
+    /// awake, so the shorter form gets another chance.
+    fn settle_armor(&mut self, reply: Reply) -> anyhow::Result<()> {
+        if self.link.armor.is_some() {
+            return Ok(());
+        }
+        self.link.armor = Some(Armor::Binary);
+        if reply.armor == Armor::Text {
+            let patience = Duration::from_secs(if self.link.target.is_booted() { 4 } else { 2 });
+            if self.try_ask(Request::Describe, patience)?.is_none() {
+                term::note("binary frames get no answer, so the text-safe form is used");
+                self.link.armor = Some(Armor::Text);
+            }
+        }
+        Ok(())
+    }
+
+    /// Why the kernel has not answered.
+    fn silence(&mut self) -> anyhow::Error {
+        let _ = self.link.close();
+        let Link {
+            target,
+            capture,
+            heard,
+            ..
+        } = &mut *self.link;
+        let symptom = match capture.diagnosis() {
+            Some(diagnosis) if heard.first_frame.is_none() => diagnosis.to_string(),
+            _ if heard.first_frame.is_none() => "the line only echoes what is sent\nhelp: check that no shell or loopback plug has the port".into(),
+            _ if heard.closed || !target.can_send => "the kernel started no measurement\nhelp: it must wait for a host and keep calling the pump, or start one itself".into(),
+            _ => "the kernel transmits, but does not answer and is measuring nothing\n\
+                  help: check the wire to its receive pin, and that it keeps calling the pump"
+                .into(),
+        };
+        if !heard.closed {
+            return anyhow!("no measurement from {}: {symptom}", target.name);
+        }
+        match target.finish(Duration::from_secs(5)) {
+            Some(exit) if exit.is_failure() || target.kind == Kind::Demo => {
+                anyhow!("{exit} before anything was measured")
+            }
+            Some(exit) => anyhow!("{exit} before anything was measured: {symptom}"),
+            None => anyhow!(
+                "{} closed before anything was measured: {symptom}",
+                target.name
+            ),
+        }
+    }
+
+    fn try_ask(&mut self, request: Request, patience: Duration) -> anyhow::Result<Option<Reply>> {
+        let start = Instant::now();
+        let mut pending = self.link.begin(request);
+        while self.link.heard.reply.is_none()
+            && !self.link.heard.closed
+            && start.elapsed() < patience
+        {
+            if interrupt::take() {
+                bail!("interrupted before the measurement began");
+            }
+            self.link.press(&mut pending);
+            self.link.poll()?;
+        }
+        Ok(self.link.heard.reply)
+    }
+
+    fn ask(&mut self, request: Request) -> anyhow::Result<Reply> {
+        self.try_ask(request, self.patience)?
+            .ok_or_else(|| self.silence())
+    }
+
+    /// `described` is the stream that holds the kernel's description.
+    fn start(&mut self, mut described: u32, fresh: bool) -> anyhow::Result<Running> {
+        let mut events = None;
+        let mut refusal = Error::BadRequest;
+        for draft in 0..DRAFTS {
+            if draft > 0 {
+                described = self.ask(Request::Describe)?.stream;
+            }
+            let whole =
+                |kernel: &&Recording| kernel.hello().is_some() && kernel.cpus().next().is_some();
+            let events = match (
+                &mut events,
+                self.link.capture.stream(described).filter(whole),
+            ) {
+                (Some(events), _) => events,
+                (none, Some(kernel)) => none.insert(self.plan.choose(kernel)?),
+                // The line damaged the description.
+                (None, None) => continue,
+            };
+            let reply = self.send_draft(events, fresh)?;
+            let Err(error) = reply.result else {
+                return Ok(Running {
+                    stream: reply.stream,
+                    ours: true,
+                    answers: true,
+                });
+            };
+            refusal = error;
+            let at_fault = error.event().map(usize::from);
+            let spare = at_fault.filter(|&at| {
+                events.len() > 1 && events.get(at).is_some_and(|event| event.optional)
+            });
+            match (error, spare) {
+                (Error::Busy, _) => std::thread::sleep(Duration::from_millis(250)),
+                (Error::BadRequest, _) => {}
+                (_, Some(at)) => drop(events.remove(at)),
+                _ => break,
+            }
+        }
+        match events {
+            Some(events) => Err(refusal::explain(
+                refusal,
+                events.iter().map(|event| &event.config),
+            )),
+            None => bail!(
+                "the kernel describes no CPU\nhelp: check the line for errors, and that the kernel calls add_cpu"
+            ),
+        }
+    }
+
+    /// Gives the first refusal, or else the answer to `Start`.
+    fn send_draft(&mut self, events: &[Chosen], fresh: bool) -> anyhow::Result<Reply> {
+        let Checked {
+            plan,
+            task_ids,
+            automaton,
+            ..
+        } = self.plan;
+        let requests = (events
+            .iter()
+            .map(|event| Request::Event(event.config.clone())))
+        .chain(task_ids.iter().map(|&id| Request::TaskId(id)))
+        .chain(
+            automaton
+                .chunks(32)
+                .map(|piece| Request::Pattern(piece.iter().copied().collect())),
+        );
+        for request in requests {
+            let reply = self.ask(request)?;
+            if reply.result.is_err() {
+                return Ok(reply);
+            }
+        }
+        if fresh {
+            self.link.forget();
+        }
+        let counts = events
+            .iter()
+            .any(|event| event.config.mode != barepmc_wire::Mode::Sample);
+        let may_die = self.link.target.kind != Kind::Demo;
+        let interval = plan
+            .interval
+            .or((counts && may_die).then_some(SAFETY_READINGS));
+        self.ask(Request::Start(Start {
+            events: events.len() as u8,
+            descendants: plan.descendants,
+            log_switches: plan.log_switches,
+            read_every_ms: interval.map_or(0, |interval| {
+                interval.as_millis().clamp(1, u32::MAX.into()) as u32
+            }),
+        }))
+    }
+}
