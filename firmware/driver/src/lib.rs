@@ -1,2 +1,43 @@
-//! The driver.
+//! x86 performance counters for kernels that have no `perf`.
+//!
+//! **Counting** needs no interrupt, memory or serial line: see [`Counters`].
+//!
+//! **Sampling**, per-task counts and control from the `barepmc` host tool go through a
+//! [`Profiler`]. The kernel lends it [`Memory`], implements [`Kernel`], and makes three calls:
+//! [`Profiler::add_cpu`] on each CPU, [`Profiler::handle_nmi`] in its NMI handler, and
+//! [`Profiler::pump`] often enough to keep the [`Line`] busy.
+//!
+//! The driver owns no IDT, console, allocator, linker script or GS base.
 #![no_std]
+
+#[cfg(test)]
+extern crate std;
+
+mod apic;
+mod clock;
+mod control;
+mod counters;
+mod cpu;
+mod drain;
+mod hardware;
+mod kernel;
+mod measurement;
+mod memory;
+mod parts;
+mod pmu;
+mod profiler;
+mod registry;
+mod setup;
+
+pub use barepmc_events::{self as events, Event};
+pub use barepmc_wire::{Error, NoPmu, Scheme};
+pub use counters::Counters;
+pub use hardware::{Hardware, Native};
+pub use kernel::{Kernel, Line, NmiTimer, Privilege, Registers};
+pub use measurement::{Measurement, Overflow, Probe};
+pub use memory::Memory;
+pub use parts::{Debugcon, IoApicTimer, Uart16550};
+pub use pmu::PmuInfo;
+pub use profiler::{Nmi, Profiler, RegionCounts, RegionStart, Scope, Total};
+pub use registry::{Image, Task};
+pub use setup::Setup;

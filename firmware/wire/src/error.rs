@@ -53,6 +53,8 @@ pub enum Error {
     BadRequest,
     /// The line or a CPU did not respond in time.
     TimedOut,
+    /// The event needs PEBS or a pair of counters.
+    Unsupported { event: u8 },
 }
 
 impl Error {
@@ -61,6 +63,7 @@ impl Error {
         match *self {
             Self::NoSuchEvent { event }
             | Self::NotModelled { event }
+            | Self::Unsupported { event }
             | Self::BadEncoding { event }
             | Self::NoCounterFree { event }
             | Self::PeriodTooShort { event, .. }
@@ -92,6 +95,7 @@ impl fmt::Display for Error {
             Self::NotInitialised => f.write_str("the profiler has no memory; call init first"),
             Self::AlreadyInitialised => f.write_str("already set up; call init once, and add_cpu once on each CPU"),
             Self::TooLittleMemory { needed } => write!(f, "too little memory was lent; lend {needed} bytes or more"),
+            Self::Unsupported { .. } => f.write_str("the event needs PEBS or a pair of counters, which barepmc does not program; choose another"),
             Self::BadRequest => f.write_str("the request was incomplete or not understood; send it again"),
             Self::TimedOut => f.write_str("the line or a CPU did not respond in time; check the cable and the NMI handler"),
         }

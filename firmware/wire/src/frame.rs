@@ -36,6 +36,13 @@ pub struct Header {
 
 const TICKS_SHIFT: u32 = 24;
 
+/// Writes one record into `bytes` and returns its length, or `None` if it does not fit.
+pub fn encode(record: &impl Serialize, bytes: &mut [u8]) -> Option<usize> {
+    postcard::to_slice(record, bytes)
+        .ok()
+        .map(|written| written.len())
+}
+
 /// Gathers records into a frame.
 #[derive(Clone, Debug)]
 pub struct Writer {
@@ -66,14 +73,24 @@ impl Writer {
     /// Adds a record if there is room for it. Every record fits an empty frame.
     #[must_use]
     pub fn push(&mut self, record: &impl Serialize) -> bool {
-        let room = HEADER_SIZE + usize::from(self.payload)..HEADER_SIZE + MAX_PAYLOAD;
-        let written = self
-            .bytes
-            .get_mut(room)
-            .and_then(|room| postcard::to_slice(record, room).ok());
-        written
-            .map(|written| self.payload += written.len() as u8)
-            .is_some()
+        let length = self.room().and_then(|room| encode(record, room));
+        length.map(|length| self.payload += length as u8).is_some()
+    }
+
+    /// As [`Writer::push`], for a record that [`encode`] wrote earlier.
+    #[must_use]
+    pub fn push_encoded(&mut self, record: &[u8]) -> bool {
+        let Some(room) = self.room().and_then(|room| room.get_mut(..record.len())) else {
+            return false;
+        };
+        room.copy_from_slice(record);
+        self.payload += record.len() as u8;
+        true
+    }
+
+    fn room(&mut self) -> Option<&mut [u8]> {
+        self.bytes
+            .get_mut(HEADER_SIZE + usize::from(self.payload)..HEADER_SIZE + MAX_PAYLOAD)
     }
 
     /// Writes the frame as it goes on the line, returns its length, and starts an empty one.

@@ -181,7 +181,8 @@ pub struct Task {
     pub name: TaskName,
     /// Whether per-task events measure it.
     pub selected: bool,
-    /// Whether it has exited. A selected task's final [`Count`]s come just before.
+    /// Whether it has exited. A selected task's final [`Count`]s come just before. Both are
+    /// repeated in descriptions for as long as the kernel remembers the task.
     pub exited: bool,
 }
 

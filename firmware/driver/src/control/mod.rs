@@ -1,0 +1,293 @@
+//! The life of a measurement across all CPUs. Nothing here waits, or runs in an NMI.
+
+mod plan;
+
+use barepmc_wire::{Error, Source};
+
+pub(crate) use self::plan::Plan;
+use crate::{
+    Hardware, Kernel,
+    cpu::{Cpu, Run, order},
+    memory::Arena,
+    profiler::Env,
+};
+
+/// How long multiplexed events keep their counters, if the kernel pumps that often.
+const TURN_MS: u32 = 2;
+/// The longest time between reads, well short of what a 40-bit counter needs to go round.
+const WRAP_GUARD_MS: u32 = 30_000;
+/// How long CPUs get to carry out an order. Virtual ones can be slow to be scheduled.
+pub(crate) const CPU_TIMEOUT_MS: u32 = 5000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Idle,
+    /// Accepted, and about to be launched.
+    Accepted,
+    Running,
+    /// Some CPUs have yet to stop.
+    Stopping,
+    /// The results are final, and have yet to be sent.
+    Stopped,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reading {
+    None,
+    Asked,
+    /// Published, for the drain to send.
+    Ready,
+}
+
+/// One CPU's place in the measurement.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Member {
+    /// Whether it has been considered.
+    enrolled: bool,
+    /// Bit i is set if it was given event i.
+    pub(crate) events: u16,
+    failure: Option<Error>,
+}
+
+impl Member {
+    pub(crate) fn failure(&self, cpu: &Cpu) -> Option<Error> {
+        self.failure
+            .or_else(|| cpu.refusal().filter(|_| self.events != 0))
+    }
+
+    /// Whether it has results for this event.
+    pub(crate) fn measures(&self, cpu: &Cpu, event: usize) -> bool {
+        self.events >> (event & 15) & 1 != 0 && self.failure(cpu).is_none()
+    }
+}
+
+pub(crate) struct Control {
+    pub(crate) phase: Phase,
+    /// The running or last measurement.
+    pub(crate) plan: &'static mut Plan,
+    /// The next one, while it is put together and checked.
+    pub(crate) draft: &'static mut Plan,
+    pub(crate) members: &'static mut [Member],
+    pub(crate) source: Source,
+    pub(crate) started: u64,
+    pub(crate) stopped: u64,
+    pub(crate) panicked: bool,
+    pub(crate) reading: Reading,
+    pub(crate) read_at: u64,
+    guarded_at: u64,
+    rotated_at: u64,
+    multiplexed: bool,
+    timer_leader: Option<&'static Cpu>,
+}
+
+impl Control {
+    pub(crate) const fn bytes_for(cpus: usize) -> usize {
+        Arena::bytes_for::<Plan>(2) + Arena::bytes_for::<Member>(cpus)
+    }
+
+    pub(crate) fn new(arena: &mut Arena, cpus: usize) -> Option<Self> {
+        let [plan, draft] = arena.slice(2, |_| Some(Plan::EMPTY))? else {
+            return None;
+        };
+        Some(Self {
+            phase: Phase::Idle,
+            plan,
+            draft,
+            members: arena.slice(cpus, |_| Some(Member::default()))?,
+            source: Source::Hardware,
+            started: 0,
+            stopped: 0,
+            panicked: false,
+            reading: Reading::None,
+            read_at: 0,
+            guarded_at: 0,
+            rotated_at: 0,
+            multiplexed: false,
+            timer_leader: None,
+        })
+    }
+
+    /// The CPUs that were given events.
+    pub(crate) fn cpus<K, H>(
+        &self,
+        env: &Env<'_, K, H>,
+    ) -> impl Iterator<Item = (&'static Cpu, &Member)> + use<'_, K, H> {
+        env.shared
+            .cpus
+            .iter()
+            .zip(self.members.iter())
+            .filter(|(_, member)| member.events != 0)
+    }
+
+    /// Makes the draft, which has been checked, the measurement.
+    pub(crate) fn accept<K, H: Hardware>(&mut self, env: &Env<'_, K, H>) {
+        core::mem::swap(&mut self.plan, &mut self.draft);
+        self.draft.clear();
+        let is_per_task = self.plan.is_per_task();
+        env.shared.registry.select(
+            env.hardware,
+            is_per_task.then_some(&mut self.plan.selection),
+        );
+        self.members.fill(Member::default());
+        let emulated = env
+            .shared
+            .cpus
+            .iter()
+            .filter_map(|cpu| cpu.identity.get())
+            .any(|identity| identity.info.emulated);
+        self.source = match (self.plan.tick_nanoseconds, emulated) {
+            (1.., _) => Source::Timer,
+            (0, true) => Source::Emulated,
+            (0, false) => Source::Hardware,
+        };
+        self.started = env.hardware.ticks();
+        (self.read_at, self.guarded_at, self.rotated_at) =
+            (self.started, self.started, self.started);
+        (self.phase, self.reading) = (Phase::Accepted, Reading::None);
+        (self.panicked, self.multiplexed) = (false, false);
+    }
+
+    /// Orders every CPU that has been added, and is not yet part of the measurement, to start.
+    pub(crate) fn launch<K: Kernel, H: Hardware>(&mut self, env: &Env<'_, K, H>) {
+        if self.phase == Phase::Accepted {
+            self.phase = Phase::Running;
+        }
+        for (cpu, member) in env.shared.cpus.iter().zip(self.members.iter_mut()) {
+            if self.phase == Phase::Running && !member.enrolled && cpu.identity.get().is_some() {
+                member.enrolled = true;
+                match enrol(env, self.plan, cpu, self.started) {
+                    Ok(share) => {
+                        (member.events, self.multiplexed) =
+                            (share.events, self.multiplexed | share.multiplexed)
+                    }
+                    Err(error) => member.failure = Some(error),
+                }
+                if member.events != 0
+                    && self.plan.tick_nanoseconds != 0
+                    && self.timer_leader.is_none()
+                    && let (Some(timer), Some(identity)) =
+                        (env.shared.setup.nmi_timer, cpu.identity.get())
+                {
+                    self.timer_leader = Some(cpu);
+                    cpu.set_leads_timer(env, true);
+                    timer.start(self.plan.tick_nanoseconds, identity.apic_id);
+                }
+            }
+        }
+    }
+
+    pub(crate) fn stop<K: Kernel, H: Hardware>(
+        &mut self,
+        env: &Env<'_, K, H>,
+    ) -> Result<(), Error> {
+        match self.phase {
+            Phase::Idle => return Err(Error::NotRunning),
+            Phase::Stopping | Phase::Stopped => return Ok(()),
+            Phase::Accepted | Phase::Running => {}
+        }
+        self.post(env, order::STOP);
+        env.poll();
+        if let (Some(timer), Some(leader)) = (env.shared.setup.nmi_timer, self.timer_leader.take())
+        {
+            timer.stop();
+            leader.set_leads_timer(env, false);
+        }
+        (self.phase, self.stopped) = (Phase::Stopping, env.hardware.ticks());
+        Ok(())
+    }
+
+    /// Has every CPU publish its totals, for the drain to send.
+    pub(crate) fn ask_for_reading<K, H: Hardware>(
+        &mut self,
+        env: &Env<'_, K, H>,
+    ) -> Result<(), Error> {
+        if self.phase != Phase::Running {
+            return Err(Error::NotRunning);
+        }
+        if self.reading == Reading::None {
+            (self.reading, self.read_at) = (Reading::Asked, env.hardware.ticks());
+            self.post(env, order::READ);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn post<K, H>(&self, env: &Env<'_, K, H>, orders: u8) {
+        self.cpus(env).for_each(|(cpu, _)| cpu.post(orders));
+    }
+
+    /// Sends an NMI to each other CPU that has orders waiting, and says whether any is behind.
+    pub(crate) fn kick_others<K: Kernel, H: Hardware>(&self, env: &Env<'_, K, H>) -> bool {
+        let mut behind = false;
+        env.on_this_cpu(|this| {
+            for (cpu, _) in self.cpus(env).filter(|(cpu, _)| cpu.index != this.index) {
+                behind |= cpu.is_behind();
+                if let Some(sender) = this.identity.get().filter(|_| cpu.has_orders()) {
+                    cpu.kick(env.hardware, sender);
+                }
+            }
+        });
+        behind
+    }
+
+    /// Does whatever has come due.
+    #[inline(never)]
+    pub(crate) fn advance<K: Kernel, H: Hardware>(&mut self, env: &Env<'_, K, H>) {
+        if !matches!(self.phase, Phase::Running | Phase::Stopping) {
+            return;
+        }
+        let (clock, now) = (env.shared.clock, env.hardware.ticks());
+        if self.phase == Phase::Running {
+            self.launch(env);
+            if self.multiplexed && clock.has_passed(TURN_MS, self.rotated_at, now) {
+                self.rotated_at = now;
+                self.post(env, order::ROTATE);
+            }
+            let interval = self.plan.settings.read_every_ms;
+            if interval != 0 && clock.has_passed(interval, self.read_at, now) {
+                // Cannot fail while running.
+                let _ = self.ask_for_reading(env);
+            }
+            if clock.has_passed(WRAP_GUARD_MS, self.guarded_at, now) {
+                self.guarded_at = now;
+                self.post(env, order::READ);
+            }
+        }
+        let others_are_behind = self.kick_others(env);
+        env.poll();
+        if self.reading == Reading::Asked
+            && (!others_are_behind || clock.has_passed(CPU_TIMEOUT_MS, self.read_at, now))
+        {
+            self.reading = Reading::Ready;
+        }
+        if self.phase == Phase::Stopping {
+            let timed_out = clock.has_passed(CPU_TIMEOUT_MS, self.stopped, now);
+            for (cpu, member) in env.shared.cpus.iter().zip(self.members.iter_mut()) {
+                match member.events != 0 && !cpu.is_idle() {
+                    true if timed_out => member.failure = Some(Error::TimedOut),
+                    true => return,
+                    false => {}
+                }
+            }
+            self.phase = Phase::Stopped;
+        }
+    }
+}
+
+fn enrol<K: Kernel, H: Hardware>(
+    env: &Env<'_, K, H>,
+    plan: &Plan,
+    cpu: &Cpu,
+    started: u64,
+) -> Result<plan::Share, Error> {
+    let share = plan.share(env, cpu, true, None)?;
+    if share.events != 0 {
+        let fill = |run: &mut Run| {
+            run.measurement = started | 1;
+            plan.share(env, cpu, true, Some(run)).map(drop)
+        };
+        // SAFETY: there is one `Control`, behind the lock that the drain runs under too.
+        unsafe { cpu.prepare(fill) }?;
+        cpu.post(order::START);
+    }
+    Ok(share)
+}

@@ -1,0 +1,107 @@
+//! The layout of what a CPU puts in its ring.
+//!
+//! A sample is: overflows, task, time, and one or two walks (see [`super::walk`]). Its tag holds the
+//! wire's context byte and the stretch. Anything else is a record that is already encoded.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use barepmc_wire::{MAX_DEPTH, Record, Sample, frame};
+
+use super::{
+    ring::{self, Word},
+    walk,
+};
+
+const WORD: usize = size_of::<usize>();
+const SAMPLE_HEADER: usize = 4;
+/// The most words in an entry: a sample with a kernel's walk and a user's.
+pub(crate) const MAX_WORDS: usize = SAMPLE_HEADER + 2 * walk::MAX_OVERHEAD + MAX_DEPTH;
+/// Marks an encoded record, whose length in bytes is the tag's low byte.
+const ENCODED: u16 = 1 << 15;
+
+pub(crate) type Ring = ring::Ring<MAX_WORDS>;
+
+/// A record as the wire encodes it.
+pub(crate) struct Encoded {
+    bytes: [u8; frame::MAX_PAYLOAD.next_multiple_of(WORD)],
+    length: u8,
+}
+
+impl Encoded {
+    pub(crate) const EMPTY: Self = Self {
+        bytes: [0; _],
+        length: 0,
+    };
+
+    #[inline(never)]
+    pub(crate) fn set(&mut self, record: &Record) {
+        self.length = frame::encode(record, &mut self.bytes).unwrap_or(0) as u8;
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.length = 0;
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        self.bytes.get(..self.length.into()).unwrap_or_default()
+    }
+}
+
+/// Queues a sample whose walks `walks` writes, returning their length. False if the ring is full.
+#[inline]
+pub(super) fn push_sample(
+    ring: &Ring,
+    sample: &Sample,
+    walks: impl FnOnce(&[Word]) -> usize,
+) -> bool {
+    ring.push(|entry| {
+        let [_, overflows, task, time, rest @ ..] = entry;
+        overflows.store(sample.overflows.into(), Relaxed);
+        task.store(sample.task as usize, Relaxed);
+        time.store(sample.time as usize, Relaxed);
+        let tag = usize::from(sample.stretch()) << 8 | usize::from(sample.context);
+        tag << 16 | SAMPLE_HEADER.wrapping_add(walks(rest))
+    })
+}
+
+/// Queues any other record. False if the ring is full.
+pub(super) fn push_record(ring: &Ring, record: &Record) -> bool {
+    let mut encoded = Encoded::EMPTY;
+    encoded.set(record);
+    ring.push(|entry| {
+        let words = encoded.bytes().len().div_ceil(WORD);
+        for (word, bytes) in entry
+            .iter()
+            .skip(1)
+            .zip(encoded.bytes.as_chunks().0)
+            .take(words)
+        {
+            word.store(usize::from_ne_bytes(*bytes), Relaxed);
+        }
+        usize::from(ENCODED | u16::from(encoded.length)) << 16 | (1 + words)
+    })
+}
+
+/// The sample in an entry, without its stack id, and its walks. `None` for an encoded record.
+#[inline]
+pub(crate) fn read_sample(cpu: u16, tag: u16, words: &[Word]) -> Option<(Sample, &[Word])> {
+    let ([overflows, task, time], walks) =
+        words.split_first_chunk().filter(|_| tag & ENCODED == 0)?;
+    let sample = Sample {
+        stack: 0,
+        task: task.load(Relaxed) as u32,
+        time: time.load(Relaxed) as u32,
+        overflows: overflows.load(Relaxed) as u16,
+        cpu_and_stretch: Sample::pack_cpu(cpu, (tag >> 8) as u8),
+        context: tag as u8,
+    };
+    Some((sample, walks))
+}
+
+/// Copies out an entry that is not a sample.
+pub(crate) fn read_record(tag: u16, words: &[Word], into: &mut Encoded) {
+    into.length = tag as u8;
+    for (bytes, word) in into.bytes.as_chunks_mut().0.iter_mut().zip(words) {
+        *bytes = word.load(Relaxed).to_ne_bytes();
+    }
+}

@@ -1,0 +1,300 @@
+//! One CPU's part in a measurement.
+//!
+//! The controller prepares a CPU's [`Run`] while that CPU is idle, and from then on only posts
+//! orders. The CPU carries them out itself, in its next NMI or hook. A flag keeps those two apart:
+//! an NMI that finds a hook at work leaves a note, which the hook acts on before it returns.
+
+pub(crate) mod entry;
+mod nmi;
+mod overflow;
+mod ring;
+mod run;
+pub(crate) mod walk;
+
+use core::{
+    cell::UnsafeCell,
+    sync::atomic::{
+        AtomicBool, AtomicI32, AtomicU8, AtomicU32, AtomicU64,
+        Ordering::{AcqRel, Acquire, Relaxed, Release},
+    },
+};
+
+use barepmc_wire::{CpuStatus, Error, MAX_EVENTS, Record};
+
+pub(crate) use self::{
+    ring::Word,
+    run::{Run, Track},
+};
+use crate::{Hardware, PmuInfo, apic::LocalApic, profiler::Env};
+
+/// Bits of [`Cpu::pending`].
+pub(crate) mod order {
+    pub(crate) const START: u8 = 1;
+    pub(crate) const STOP: u8 = 1 << 1;
+    /// Publish the totals.
+    pub(crate) const READ: u8 = 1 << 2;
+    /// Give the counters to the events that are waiting.
+    pub(crate) const ROTATE: u8 = 1 << 3;
+    /// Take a time sample.
+    pub(crate) const TICK: u8 = 1 << 4;
+    pub(crate) const ALL: u8 = START | STOP | READ | ROTATE | TICK;
+
+    /// An NMI is on its way from another CPU.
+    pub(super) const KICKED: u8 = 1 << 5;
+    /// An NMI came while a hook was at work.
+    pub(super) const DEFERRED: u8 = 1 << 6;
+    /// The NMI timer interrupts this CPU.
+    pub(super) const LEADS_TIMER: u8 = 1 << 7;
+}
+
+const IDLE: u8 = 0;
+const STARTING: u8 = 1;
+const RUNNING: u8 = 2;
+
+/// A figure with one writer at a time, which anyone may read.
+#[derive(Default)]
+pub(crate) struct Figure(AtomicU64);
+
+impl Figure {
+    #[inline]
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn add(&self, amount: u64) {
+        self.set(self.get().wrapping_add(amount));
+    }
+}
+
+/// What a CPU publishes about one event. See the wire's `Count` and `Tally`.
+#[derive(Default)]
+pub(crate) struct Results {
+    pub(crate) value: Figure,
+    pub(crate) enabled: Figure,
+    /// The part of `enabled` that it spent without a counter.
+    pub(crate) waited: Figure,
+    pub(crate) weight: Figure,
+    pub(crate) lost_ring_full: Figure,
+    pub(crate) lost_no_interrupt: Figure,
+}
+
+#[derive(Default)]
+struct Statistics {
+    sampling_nmis: Figure,
+    foreign_nmis: Figure,
+    late_nmis: Figure,
+    throttled: Figure,
+    nmi_ticks: Figure,
+    lost_logs: Figure,
+}
+
+/// What a CPU found out about itself when it was added.
+pub(crate) struct Identity {
+    pub(crate) info: PmuInfo,
+    pub(crate) apic: Option<LocalApic>,
+    pub(crate) apic_id: u32,
+    /// Whether an overflow can raise an NMI.
+    pub(crate) can_sample: bool,
+    pub(crate) rearms_late: bool,
+}
+
+pub(crate) struct Cpu {
+    pub(crate) index: u16,
+    pub(crate) identity: spin::Once<Identity>,
+    pub(crate) ring: entry::Ring,
+    pub(crate) results: [Results; MAX_EVENTS],
+    /// The serial of the task that is running.
+    pub(crate) task: AtomicU32,
+    /// Whether a task switch needs more than a store to `task`.
+    pub(crate) tracks_tasks: AtomicBool,
+    /// Whether the NMI timer's ticks are passed on to this CPU.
+    pub(crate) wants_ticks: AtomicBool,
+    /// Whether each [`Track::region_cost`] is known.
+    pub(crate) regions_calibrated: AtomicBool,
+    statistics: Statistics,
+    state: AtomicU8,
+    pending: AtomicU8,
+    /// Set from a `READ` order until it is carried out.
+    unread: AtomicBool,
+    /// One more than the event that found no counter at the start, or 0.
+    refused: AtomicU8,
+    /// Set while a hook or an NMI on this CPU is using `run`.
+    busy: AtomicBool,
+    /// The counters that raise NMIs.
+    armed: AtomicU64,
+    /// Causes that have been handled, less the NMIs that have come for them.
+    owed_nmis: AtomicI32,
+    owed_since: Figure,
+    run: UnsafeCell<Run>,
+}
+
+// SAFETY: `run` belongs to the controller while `state` is idle, and otherwise to whichever code on
+// this CPU has set `busy`. Changes of `state` release and acquire it.
+unsafe impl Sync for Cpu {}
+
+impl Cpu {
+    pub(crate) fn new(index: u16, ring: &'static [Word]) -> Self {
+        Self {
+            index,
+            identity: spin::Once::new(),
+            ring: entry::Ring::new(ring),
+            results: Default::default(),
+            task: AtomicU32::new(0),
+            tracks_tasks: AtomicBool::new(false),
+            wants_ticks: AtomicBool::new(false),
+            regions_calibrated: AtomicBool::new(false),
+            statistics: Statistics::default(),
+            state: AtomicU8::new(IDLE),
+            pending: AtomicU8::new(0),
+            unread: AtomicBool::new(false),
+            refused: AtomicU8::new(0),
+            busy: AtomicBool::new(false),
+            armed: AtomicU64::new(0),
+            owed_nmis: AtomicI32::new(0),
+            owed_since: Figure::default(),
+            run: UnsafeCell::new(Run::EMPTY),
+        }
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.state.load(Acquire) == IDLE
+    }
+
+    /// Whether it has yet to carry out a start or a reading.
+    pub(crate) fn is_behind(&self) -> bool {
+        self.state.load(Acquire) == STARTING || self.unread.load(Acquire)
+    }
+
+    /// Why it could not start.
+    pub(crate) fn refusal(&self) -> Option<Error> {
+        self.refused
+            .load(Acquire)
+            .checked_sub(1)
+            .map(|event| Error::NoCounterFree { event })
+    }
+
+    /// Clears the last measurement's results, and lets `fill` describe the next. A `START` order
+    /// must follow.
+    ///
+    /// # Safety
+    ///
+    /// The caller is the one controller, and the one consumer of the ring.
+    pub(crate) unsafe fn prepare(
+        &self,
+        fill: impl FnOnce(&mut Run) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        if !self.is_idle() {
+            return Err(Error::TimedOut);
+        }
+        // SAFETY: the CPU leaves `run` alone while it is idle, and only the caller can end that.
+        let run = unsafe { &mut *self.run.get() };
+        *run = Run::EMPTY;
+        fill(run)?;
+        self.pending.fetch_and(!order::ALL, AcqRel);
+        self.unread.store(false, Relaxed);
+        self.refused.store(0, Relaxed);
+        self.regions_calibrated.store(false, Relaxed);
+        self.ring.clear();
+        for Results {
+            value,
+            enabled,
+            waited,
+            weight,
+            lost_ring_full,
+            lost_no_interrupt,
+        } in &self.results
+        {
+            [
+                value,
+                enabled,
+                waited,
+                weight,
+                lost_ring_full,
+                lost_no_interrupt,
+            ]
+            .into_iter()
+            .for_each(|figure| figure.set(0));
+        }
+        let Statistics {
+            sampling_nmis,
+            foreign_nmis,
+            late_nmis,
+            throttled,
+            nmi_ticks,
+            lost_logs,
+        } = &self.statistics;
+        [
+            sampling_nmis,
+            foreign_nmis,
+            late_nmis,
+            throttled,
+            nmi_ticks,
+            lost_logs,
+        ]
+        .into_iter()
+        .for_each(|figure| figure.set(0));
+        self.state.store(STARTING, Release);
+        Ok(())
+    }
+
+    /// Leaves orders for the CPU's next NMI or hook.
+    pub(crate) fn post(&self, orders: u8) {
+        if orders & order::READ != 0 {
+            self.unread.store(true, Relaxed);
+        }
+        self.pending.fetch_or(orders, AcqRel);
+    }
+
+    #[inline]
+    pub(crate) fn has_orders(&self) -> bool {
+        self.pending.load(Relaxed) & order::ALL != 0
+    }
+
+    /// Sends it an NMI from `sender`, the current CPU, unless one is on its way.
+    pub(crate) fn kick(&self, hardware: &impl Hardware, sender: &Identity) {
+        if let (Some(apic), Some(target)) = (sender.apic, self.identity.get())
+            && target.apic.is_some()
+            && self.pending.fetch_or(order::KICKED, AcqRel) & order::KICKED == 0
+        {
+            apic.send_nmi(hardware, target.apic_id);
+        }
+    }
+
+    /// Says whether the NMI timer interrupts this CPU.
+    pub(crate) fn set_leads_timer<K, H: Hardware>(&self, env: &Env<'_, K, H>, leads: bool) {
+        if leads {
+            self.pending.fetch_or(order::LEADS_TIMER, AcqRel);
+        } else {
+            // A last tick may be on its way.
+            self.expect_nmis(env, 1);
+            self.pending.fetch_and(!order::LEADS_TIMER, AcqRel);
+        }
+    }
+
+    /// Queues a slice or a region. For the holder of the run only.
+    pub(crate) fn log(&self, record: &Record) {
+        if !entry::push_record(&self.ring, record) {
+            self.statistics.lost_logs.add(1);
+        }
+    }
+
+    pub(crate) fn status(&self, failure: Option<Error>) -> CpuStatus {
+        let statistics = &self.statistics;
+        CpuStatus {
+            cpu: self.index,
+            sampling_nmis: statistics.sampling_nmis.get(),
+            foreign_nmis: statistics.foreign_nmis.get(),
+            late_nmis: statistics.late_nmis.get(),
+            throttled: statistics.throttled.get(),
+            nmi_ticks: statistics.nmi_ticks.get(),
+            lost_logs: statistics.lost_logs.get(),
+            failure,
+        }
+    }
+}

@@ -1,0 +1,267 @@
+//! The two ways into a CPU's run, the NMI and the hooks, and whose each NMI is.
+//!
+//! An NMI has no cause register, and two that come together merge. So each NMI handles every cause
+//! that it finds, and remembers that the NMIs of all but one may still arrive. An NMI with no cause
+//! is absorbed against that count, and is otherwise someone else's.
+
+use core::sync::atomic::{
+    Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst},
+    compiler_fence,
+};
+
+use super::{Cpu, IDLE, Identity, RUNNING, Run, STARTING, order};
+use crate::{Hardware, Kernel, Nmi, Registers, counters, pmu, profiler::Env};
+
+/// One NMI can be latched while another is on its way.
+const MAX_OWED: i32 = 2;
+/// How long an AMD part may take to deliver an NMI.
+const LATE_NMI_MS: u32 = 100;
+/// A virtual CPU can be paused between announcing an NMI and sending it.
+const LATE_VIRTUAL_NMI_MS: u32 = 2000;
+
+impl Cpu {
+    /// # Safety
+    ///
+    /// This is the current CPU, in its NMI handler.
+    #[inline]
+    pub(crate) unsafe fn handle_nmi<K: Kernel, H: Hardware>(
+        &self,
+        env: &Env<'_, K, H>,
+        registers: &Registers,
+    ) -> Nmi {
+        let Some(identity) = self.identity.get() else {
+            return Nmi::NotMine;
+        };
+        if self.busy.load(Relaxed) {
+            return self.defer(env, identity);
+        }
+        self.set_busy(true);
+        let mut causes = 0;
+        // SAFETY: `busy` was clear, so nothing else on this CPU is using the run.
+        if let Some(run) = unsafe { self.running() } {
+            run.bank.freeze(env.hardware);
+            causes = run.take_overflows(env, self, Some(registers));
+        }
+        if self.pending.load(Relaxed) != 0 {
+            causes = causes.wrapping_add(self.take_other_causes(env, identity));
+            // SAFETY: as above, and the last borrow has ended.
+            unsafe { self.obey(env, identity, Some(registers)) };
+        }
+        let verdict = if causes == 1 {
+            Nmi::Mine
+        } else {
+            self.judge(env, causes)
+        };
+        let apic = identity.apic.filter(|_| identity.can_sample);
+        if let Some(apic) = apic.filter(|_| !identity.rearms_late) {
+            apic.arm_counter_nmi(env.hardware);
+        }
+        // SAFETY: as above.
+        if let Some(run) = unsafe { self.running() } {
+            run.bank.thaw(env.hardware);
+        }
+        if let Some(apic) = apic.filter(|_| identity.rearms_late) {
+            apic.arm_counter_nmi(env.hardware);
+        }
+        self.set_busy(false);
+        verdict
+    }
+
+    /// Carries out any orders, and calls `work` with the counters frozen, or with `None` if no
+    /// measurement is running here. It does nothing when called from within the driver.
+    ///
+    /// # Safety
+    ///
+    /// This is the current CPU, in ring 0 with maskable interrupts off.
+    #[inline(never)]
+    pub(crate) unsafe fn enter<K: Kernel, H: Hardware>(
+        &self,
+        env: &Env<'_, K, H>,
+        work: &mut dyn FnMut(Option<&mut Run>),
+    ) {
+        let (Some(identity), false) = (self.identity.get(), self.busy.load(Relaxed)) else {
+            return;
+        };
+        let mut work = Some(work);
+        loop {
+            self.set_busy(true);
+            // SAFETY: `busy` was clear, and now keeps NMIs off the run. The borrows do not overlap.
+            unsafe {
+                if let Some(run) = self.running() {
+                    run.bank.freeze(env.hardware);
+                    run.take_overflows(env, self, None);
+                }
+                if self.pending.load(Relaxed) & (order::ALL | order::DEFERRED) != 0 {
+                    self.obey(env, identity, None);
+                }
+                if let Some(work) = work.take() {
+                    work(self.running());
+                }
+                if let Some(run) = self.running() {
+                    run.bank.thaw(env.hardware);
+                }
+            }
+            self.set_busy(false);
+            if self.pending.load(Relaxed) & order::DEFERRED == 0 {
+                return;
+            }
+        }
+    }
+
+    #[inline]
+    fn set_busy(&self, busy: bool) {
+        // Only NMIs on this CPU look at the flag, so the compiler is all that could reorder it.
+        compiler_fence(SeqCst);
+        self.busy.store(busy, Relaxed);
+        compiler_fence(SeqCst);
+    }
+
+    /// The caller has set `busy`, and holds no other borrow of the run.
+    #[inline]
+    #[allow(clippy::mut_from_ref, reason = "`busy` makes the borrow unique")]
+    unsafe fn running(&self) -> Option<&mut Run> {
+        // SAFETY: the controller has let go of a running run, and the caller excludes this CPU.
+        (self.state.load(Acquire) == RUNNING).then(|| unsafe { &mut *self.run.get() })
+    }
+
+    /// Carries out the posted orders, and leaves the counters frozen. The caller is as for
+    /// [`Cpu::running`], and has frozen them and taken their overflows.
+    #[cold]
+    #[inline(never)]
+    unsafe fn obey<K: Kernel, H: Hardware>(
+        &self,
+        env: &Env<'_, K, H>,
+        identity: &Identity,
+        registers: Option<&Registers>,
+    ) {
+        // Orders that are left here are kicked again.
+        let allowed = if counters::are_configuring() {
+            order::TICK
+        } else {
+            order::ALL
+        };
+        let orders = self.pending.fetch_and(!(allowed | order::DEFERRED), AcqRel) & allowed;
+        if orders & order::START != 0 && self.state.load(Acquire) == STARTING {
+            // SAFETY: the controller has let go of the run, and the caller excludes this CPU.
+            let started = unsafe { &mut *self.run.get() }.start(env, self, identity);
+            self.refused.store(
+                started.err().map_or(0, |event| event.wrapping_add(1)),
+                Release,
+            );
+            self.state
+                .store(if started.is_ok() { RUNNING } else { IDLE }, Release);
+        }
+        // SAFETY: the caller's promise.
+        if let Some(run) = unsafe { self.running() } {
+            if orders & order::TICK != 0 {
+                run.tick(env, self, registers);
+            }
+            if orders & order::ROTATE != 0 {
+                run.rotate(env, self, identity);
+            }
+            if orders & (order::READ | order::STOP) != 0 {
+                run.publish(env, self);
+            }
+            if orders & order::STOP != 0 {
+                run.stop(env, self);
+                self.state.store(IDLE, Release);
+            }
+        }
+        if orders & order::READ != 0 {
+            self.unread.store(false, Release);
+        }
+    }
+
+    /// Counts a kick from another CPU and a tick of the NMI timer, and passes the tick on.
+    #[cold]
+    #[inline(never)]
+    fn take_other_causes<K, H: Hardware>(&self, env: &Env<'_, K, H>, identity: &Identity) -> i32 {
+        let pending = self.pending.fetch_and(!order::KICKED, AcqRel);
+        let timer = env
+            .shared
+            .setup
+            .nmi_timer
+            .filter(|_| pending & order::LEADS_TIMER != 0);
+        let ticked = timer.is_some_and(|timer| timer.acknowledge());
+        for cpu in env
+            .shared
+            .cpus
+            .iter()
+            .filter(|cpu| ticked && cpu.wants_ticks.load(Relaxed))
+        {
+            cpu.post(order::TICK);
+            if cpu.index != self.index {
+                cpu.kick(env.hardware, identity);
+            }
+        }
+        i32::from(pending & order::KICKED != 0) + i32::from(ticked)
+    }
+
+    /// An NMI that interrupted a hook. It can look at the counters, but must leave them to the hook.
+    #[cold]
+    #[inline(never)]
+    fn defer<K, H: Hardware>(&self, env: &Env<'_, K, H>, identity: &Identity) -> Nmi {
+        self.pending.fetch_or(order::DEFERRED, AcqRel);
+        if let Some(apic) = identity.apic.filter(|_| identity.can_sample) {
+            apic.arm_counter_nmi(env.hardware);
+        }
+        let causes = self.take_other_causes(env, identity);
+        let armed = self.armed.load(Relaxed);
+        // SAFETY: this is the identity's CPU, in ring 0, and it has the counters that it armed.
+        if causes == 0 && unsafe { pmu::any_overflowed(env.hardware, &identity.info, armed) } {
+            // The hook will expect this NMI when it takes the overflow.
+            self.owed_nmis.fetch_sub(1, Relaxed);
+            return Nmi::Mine;
+        }
+        self.judge(env, causes)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn judge<K, H: Hardware>(&self, env: &Env<'_, K, H>, causes: i32) -> Nmi {
+        if causes > 0 {
+            self.expect_nmis(env, causes - 1);
+            return Nmi::Mine;
+        }
+        self.forget_overdue_nmis(env);
+        if self.owed_nmis.load(Relaxed) > 0 {
+            self.owed_nmis.fetch_sub(1, Relaxed);
+            self.statistics.late_nmis.add(1);
+            Nmi::Mine
+        } else {
+            self.statistics.foreign_nmis.add(1);
+            Nmi::NotMine
+        }
+    }
+
+    /// Notes causes that were handled before their NMIs came.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn expect_nmis<K, H: Hardware>(&self, env: &Env<'_, K, H>, count: i32) {
+        if count > 0 {
+            self.forget_overdue_nmis(env);
+            self.owed_since.set(env.hardware.ticks());
+            self.owed_nmis.fetch_add(count, Relaxed);
+            self.owed_nmis.fetch_min(MAX_OWED, Relaxed);
+        }
+    }
+
+    fn forget_overdue_nmis<K, H: Hardware>(&self, env: &Env<'_, K, H>) {
+        let is_virtual = self
+            .identity
+            .get()
+            .is_some_and(|identity| identity.info.hypervisor);
+        let patience = if is_virtual {
+            LATE_VIRTUAL_NMI_MS
+        } else {
+            LATE_NMI_MS
+        };
+        if env
+            .shared
+            .clock
+            .has_passed(patience, self.owed_since.get(), env.hardware.ticks())
+        {
+            self.owed_nmis.fetch_min(0, Relaxed);
+        }
+    }
+}

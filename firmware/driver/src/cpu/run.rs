@@ -1,0 +1,349 @@
+//! One CPU's events: who has a counter, and who is credited with what it counts.
+//!
+//! Everything here runs on that CPU, with its counters frozen and their overflows taken.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use barepmc_wire::{EventConfig, MAX_DEPTH, MAX_EVENTS, Mode, Record, Sample, Slice};
+
+use super::{Cpu, Identity, overflow::Storm};
+use crate::{
+    Hardware,
+    measurement::Callback,
+    pmu::{Bank, MAX_PERIOD, Program, emulator},
+    profiler::Env,
+    registry::{Account, TaskSlot},
+};
+
+/// One event on one CPU.
+#[derive(Clone, Copy)]
+pub(crate) struct Track {
+    /// The event's position in the measurement.
+    pub(crate) event: u8,
+    pub(crate) total: u64,
+    /// What an empty region counts.
+    pub(crate) region_cost: u64,
+    pub(super) program: Program,
+    pub(super) callback: Option<Callback>,
+    pub(super) per_task: bool,
+    pub(super) adaptive: bool,
+    pub(super) depth: u8,
+    /// In events, or in ticks of the timer. 0 when only counting.
+    pub(super) period: u32,
+    /// The rest of the present period, while no counter holds it.
+    pub(super) left: u32,
+    /// The present period is `period << stretch`.
+    pub(super) stretch: u8,
+    /// The stretch for the next period: at least `throttle`, and at most `max_stretch`.
+    pub(super) next_stretch: u8,
+    pub(super) throttle: u8,
+    pub(super) max_stretch: u8,
+    has_counter: bool,
+    waited: u64,
+    /// The total when the task was last credited, and when its turn began.
+    credited: u64,
+    turn_began: u64,
+}
+
+impl Track {
+    pub(crate) fn new(
+        event: u8,
+        config: &EventConfig,
+        program: Program,
+        period: u32,
+        callback: Option<Callback>,
+    ) -> Self {
+        let period = if config.mode == Mode::Count {
+            0
+        } else {
+            period
+        };
+        Self {
+            event,
+            total: 0,
+            region_cost: 0,
+            program,
+            callback,
+            per_task: config.per_task,
+            adaptive: config.adaptive,
+            depth: config.depth.min(MAX_DEPTH as u8),
+            period,
+            left: period,
+            stretch: 0,
+            next_stretch: 0,
+            throttle: 0,
+            max_stretch: (period
+                .leading_zeros()
+                .saturating_sub(MAX_PERIOD.leading_zeros()) as u8)
+                .min(Sample::MAX_STRETCH),
+            has_counter: false,
+            waited: 0,
+            credited: 0,
+            turn_began: 0,
+        }
+    }
+
+    fn account<'a>(&self, task: Option<&'a TaskSlot>) -> Option<&'a Account> {
+        task.filter(|_| self.per_task)?
+            .accounts
+            .get(usize::from(self.event))
+    }
+}
+
+pub(crate) struct Run {
+    /// Those that interrupt come first. They always have counters, at the same places in the bank.
+    pub(crate) tracks: heapless::Vec<Track, MAX_EVENTS>,
+    /// The nanoseconds in a tick if the only track is time, and otherwise 0.
+    pub(crate) tick_nanoseconds: u32,
+    pub(crate) log_switches: bool,
+    /// Tells this measurement from any other, and is never 0.
+    pub(crate) measurement: u64,
+    /// Counts the beginnings and ends of regions.
+    pub(crate) marks: u32,
+    /// The clock when the present task's turn began.
+    pub(crate) turn_began: u64,
+    pub(super) bank: Bank,
+    /// How many tracks interrupt.
+    pub(super) sampled: usize,
+    pub(super) storm: Storm,
+    /// The running task, if it is selected.
+    pub(super) task: Option<&'static TaskSlot>,
+    pub(super) emulated: bool,
+    /// Whether some track is without a counter.
+    multiplexed: bool,
+    /// The counting track that comes first at the next loading.
+    next_turn: usize,
+    enabled: u64,
+    settled_at: u64,
+}
+
+impl Run {
+    pub(super) const EMPTY: Self = Self {
+        tracks: heapless::Vec::new(),
+        tick_nanoseconds: 0,
+        log_switches: false,
+        measurement: 0,
+        marks: 0,
+        turn_began: 0,
+        bank: Bank::EMPTY,
+        sampled: 0,
+        storm: Storm::CALM,
+        task: None,
+        emulated: false,
+        multiplexed: false,
+        next_turn: 0,
+        enabled: 0,
+        settled_at: 0,
+    };
+
+    /// Fails with an event that found no counter.
+    pub(super) fn start<K, H: Hardware>(
+        &mut self,
+        env: &Env<'_, K, H>,
+        cpu: &Cpu,
+        identity: &Identity,
+    ) -> Result<(), u8> {
+        self.emulated = identity.info.emulated;
+        self.task = env.shared.registry.selected(cpu.task.load(Relaxed));
+        self.turn_began = env.hardware.ticks();
+        self.settled_at = self.sharing_clock(env.hardware);
+        if self.tick_nanoseconds == 0 {
+            self.sampled = self.tracks.iter().filter(|track| track.period != 0).count();
+            self.load(env, cpu, identity)?;
+        }
+        cpu.wants_ticks.store(self.tick_nanoseconds != 0, Relaxed);
+        cpu.tracks_tasks
+            .store(self.tracks.iter().any(|track| track.per_task), Relaxed);
+        Ok(())
+    }
+
+    pub(super) fn stop<K, H: Hardware>(&mut self, env: &Env<'_, K, H>, cpu: &Cpu) {
+        cpu.tracks_tasks.store(false, Relaxed);
+        cpu.wants_ticks.store(false, Relaxed);
+        cpu.armed.store(0, Relaxed);
+        self.bank.release(env.hardware);
+    }
+
+    /// Takes counters for the sampled tracks, and for as many others as fit, in turn.
+    fn load<K, H: Hardware>(
+        &mut self,
+        env: &Env<'_, K, H>,
+        cpu: &Cpu,
+        identity: &Identity,
+    ) -> Result<(), u8> {
+        // SAFETY: a run is used only on its own CPU, in ring 0.
+        let mut allocation = unsafe { Bank::offer(env.hardware, &identity.info) };
+        let (sampled, count) = (self.sampled, self.tracks.len());
+        let first = self.next_turn.max(sampled);
+        let mut first_left_out = None;
+        for position in (0..sampled).chain(first..count).chain(sampled..first) {
+            let Some(track) = self.tracks.get_mut(position) else {
+                continue;
+            };
+            track.has_counter = allocation.add(&track.program, position as u8);
+            if !track.has_counter && position < sampled {
+                return Err(track.event);
+            }
+            first_left_out = first_left_out.or((!track.has_counter).then_some(position));
+        }
+        self.multiplexed |= first_left_out.is_some();
+        self.next_turn = first_left_out.unwrap_or(first);
+        // SAFETY: as above, and nothing else runs on this CPU between the offer and the claim.
+        unsafe {
+            self.bank
+                .claim(env.hardware, &identity.info, &allocation, true)
+        };
+        for position in 0..self.bank.counters.len() {
+            self.resume(env.hardware, position);
+        }
+        let armed = self
+            .bank
+            .counters
+            .iter()
+            .take(sampled)
+            .fold(0, |set, counter| set | counter.bit());
+        cpu.armed.store(armed, Relaxed);
+        if let Some(apic) = identity.apic.filter(|_| armed != 0) {
+            apic.arm_counter_nmi(env.hardware);
+        }
+        Ok(())
+    }
+
+    /// Loads a sampled counter with the rest of its period, and lets a counter run if it should.
+    fn resume(&mut self, hardware: &impl Hardware, position: usize) {
+        let mut running = true;
+        if let (Some(track), Some(counter)) = (
+            self.tracks.get(position),
+            self.bank.counters.get_mut(position),
+        ) && position < self.sampled
+        {
+            counter.arm(hardware, track.left.max(1));
+            running = !track.per_task || self.task.is_some();
+        }
+        self.bank.set_running(hardware, position, running);
+    }
+
+    /// Notes how much of each sampled counter's period is left.
+    fn suspend(&mut self) {
+        for (track, counter) in self
+            .tracks
+            .iter_mut()
+            .zip(&self.bank.counters)
+            .take(self.sampled)
+        {
+            track.left = counter.overflow().err().unwrap_or(1);
+        }
+    }
+
+    pub(super) fn rotate<K, H: Hardware>(
+        &mut self,
+        env: &Env<'_, K, H>,
+        cpu: &Cpu,
+        identity: &Identity,
+    ) {
+        if self.multiplexed {
+            self.settle(env.hardware);
+            self.suspend();
+            cpu.armed.store(0, Relaxed);
+            self.bank.release(env.hardware);
+            // Cannot fail: the counters that the sampled tracks had are free again.
+            let _ = self.load(env, cpu, identity);
+        }
+    }
+
+    /// The clock by which multiplexed counts are scaled.
+    fn sharing_clock(&self, hardware: &impl Hardware) -> u64 {
+        if self.emulated {
+            emulator::instructions(hardware)
+        } else {
+            hardware.ticks()
+        }
+    }
+
+    /// Brings the totals, and the running task's, up to date.
+    #[inline(never)]
+    pub(crate) fn settle(&mut self, hardware: &impl Hardware) {
+        for counter in self.bank.counters.iter_mut().skip(self.sampled) {
+            if let Some(track) = self.tracks.get_mut(usize::from(counter.owner)) {
+                track.total = track.total.wrapping_add(counter.advance(hardware));
+            }
+        }
+        let mut elapsed = 0;
+        if self.multiplexed {
+            let now = self.sharing_clock(hardware);
+            elapsed = now.wrapping_sub(core::mem::replace(&mut self.settled_at, now));
+            self.enabled = self.enabled.wrapping_add(elapsed);
+        }
+        for track in &mut self.tracks {
+            let waited = if track.has_counter { 0 } else { elapsed };
+            track.waited = track.waited.wrapping_add(waited);
+            let counted = track
+                .total
+                .wrapping_sub(core::mem::replace(&mut track.credited, track.total));
+            if let Some(account) = track.account(self.task) {
+                account.credit(counted, elapsed, waited);
+            }
+        }
+    }
+
+    pub(super) fn publish<K, H: Hardware>(&mut self, env: &Env<'_, K, H>, cpu: &Cpu) {
+        self.settle(env.hardware);
+        for track in &self.tracks {
+            if let Some(results) = cpu.results.get(usize::from(track.event)) {
+                results.value.set(track.total);
+                results.enabled.set(self.enabled);
+                results.waited.set(track.waited);
+            }
+        }
+    }
+
+    /// Ends the running task's turn, and begins that of the task with this serial.
+    pub(crate) fn switch<K, H: Hardware>(&mut self, env: &Env<'_, K, H>, cpu: &Cpu, next: u32) {
+        self.settle(env.hardware);
+        self.suspend();
+        let now = env.hardware.ticks();
+        let ticks = now.wrapping_sub(core::mem::replace(&mut self.turn_began, now));
+        let previous = core::mem::replace(&mut self.task, env.shared.registry.selected(next));
+        for position in 0..self.tracks.len() {
+            let Some(track) = self.tracks.get_mut(position).filter(|track| track.per_task) else {
+                continue;
+            };
+            let value = track
+                .total
+                .wrapping_sub(core::mem::replace(&mut track.turn_began, track.total));
+            if self.log_switches && previous.is_some() && track.waited == 0 {
+                let task = cpu.task.load(Relaxed);
+                cpu.log(&Record::Slice(Slice {
+                    cpu: cpu.index,
+                    task,
+                    event: track.event,
+                    ended: now,
+                    ticks,
+                    value,
+                }));
+            }
+            if track.period == 0 {
+                continue;
+            }
+            if let Some(account) = track.account(previous) {
+                account.save_period(track.left, track.stretch);
+            }
+            let saved = track.account(self.task).and_then(Account::saved_period);
+            (track.left, track.stretch) = saved.unwrap_or((track.period, 0));
+            self.resume(env.hardware, position);
+        }
+    }
+
+    /// After [`Run::settle`], the total that a region's count of this track is taken from, and
+    /// whether it is the running task's. `None` if the track does not always have a counter.
+    pub(crate) fn exact_total(&self, track: &Track) -> Option<(u64, bool)> {
+        if self.multiplexed && track.period == 0 {
+            return None;
+        }
+        Some(
+            track
+                .account(self.task)
+                .map_or((track.total, false), |account| (account.totals().0, true)),
+        )
+    }
+}

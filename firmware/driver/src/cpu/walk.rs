@@ -1,0 +1,243 @@
+//! Follows frame pointers, reading only what the kernel vouches for.
+//!
+//! A walk is written as: the interrupted address, a summary word, the words at the top of the
+//! stack, and the return addresses from the innermost outwards. The top words are for the host: in
+//! a prologue, an epilogue or a frameless leaf, one of them is a caller that the frames skip.
+
+use core::{ptr, sync::atomic::Ordering::Relaxed};
+
+use barepmc_wire::{NodeKind, WalkEnd};
+
+use super::ring::Word;
+use crate::{Kernel, Privilege, Registers};
+
+const WORD: usize = size_of::<usize>();
+/// A saved frame pointer and a return address.
+const FRAME: usize = 2 * WORD;
+/// Enough for a frameless function that saves every register and has a few locals.
+const TOP_WORDS: usize = 16;
+/// The most words in a walk, besides its return addresses.
+pub(super) const MAX_OVERHEAD: usize = 2 + TOP_WORDS;
+
+/// A walk, read back.
+pub(crate) struct Walk<'a> {
+    pub(crate) interrupted: usize,
+    /// A packed [`NodeKind::Root`].
+    pub(crate) root: u8,
+    pub(crate) top_words: &'a [Word],
+    pub(crate) returns: &'a [Word],
+}
+
+impl<'a> Walk<'a> {
+    /// The first walk in `words`, and the words after it.
+    #[inline]
+    pub(crate) fn read(words: &'a [Word]) -> Option<(Self, &'a [Word])> {
+        let ([interrupted, summary], rest) = words.split_first_chunk()?;
+        let [root, top_words, returns, _] = (summary.load(Relaxed) as u32).to_le_bytes();
+        let (top_words, rest) = rest.split_at_checked(top_words.into())?;
+        let (returns, rest) = rest.split_at_checked(returns.into())?;
+        Some((
+            Self {
+                interrupted: interrupted.load(Relaxed),
+                root,
+                top_words,
+                returns,
+            },
+            rest,
+        ))
+    }
+}
+
+const fn summary(end: WalkEnd, top_words: usize, returns: usize) -> usize {
+    NodeKind::Root(end).pack() as usize | top_words << 8 | returns << 16
+}
+
+/// Writes a walk with no callers. Returns the words used.
+#[inline]
+pub(super) fn address_only(address: usize, out: &[Word]) -> usize {
+    let [interrupted, summary_word, ..] = out else {
+        return 0;
+    };
+    interrupted.store(address, Relaxed);
+    summary_word.store(summary(WalkEnd::NotWalked, 0, 0), Relaxed);
+    2
+}
+
+/// Writes the interrupted code's walk and, beneath a kernel's, the user's. Returns the words used.
+#[inline]
+pub(super) fn capture(
+    kernel: &impl Kernel,
+    registers: &Registers,
+    depth: u8,
+    out: &[Word],
+) -> usize {
+    if depth == 0 {
+        return address_only(registers.instruction_pointer, out);
+    }
+    let (used, returns) = walk(kernel, registers, depth.into(), out);
+    match (registers.ring(), out.get(used..)) {
+        (0, Some(out)) => match kernel.user_registers() {
+            Some(user) => used
+                .wrapping_add(walk(kernel, &user, usize::from(depth).wrapping_sub(returns), out).0),
+            None => used,
+        },
+        _ => used,
+    }
+}
+
+/// Returns the words used, and how many of them are return addresses.
+#[inline(never)]
+fn walk(kernel: &impl Kernel, registers: &Registers, depth: usize, out: &[Word]) -> (usize, usize) {
+    let [interrupted, summary_word, out @ ..] = out else {
+        return (0, 0);
+    };
+    let privilege = if registers.ring() == 0 {
+        Privilege::Kernel
+    } else {
+        Privilege::User
+    };
+    let (top, frame) = (registers.stack_pointer, registers.frame_pointer);
+    let mut stack = Stack {
+        kernel,
+        privilege,
+        start: 0,
+        end: 0,
+        floor: top,
+    };
+    let has_bounds = stack.enter(top);
+
+    let wanted = if frame >= top {
+        (frame - top) / WORD
+    } else {
+        TOP_WORDS
+    }
+    .min(TOP_WORDS);
+    let top_words = stack.copy_top(top, out.get(..wanted).unwrap_or_default());
+    let room = out
+        .get(top_words..)
+        .and_then(|room| room.get(..depth))
+        .unwrap_or_default();
+    let (returns, mut end) = stack.follow(frame, room);
+    if end == WalkEnd::LeftStack && !has_bounds && top_words == 0 && returns == 0 {
+        end = WalkEnd::UnknownStack;
+    }
+    interrupted.store(registers.instruction_pointer, Relaxed);
+    summary_word.store(summary(end, top_words, returns), Relaxed);
+    (top_words.wrapping_add(returns).wrapping_add(2), returns)
+}
+
+struct Stack<'a, K> {
+    kernel: &'a K,
+    privilege: Privilege,
+    /// The memory that may be read directly. Empty while the kernel's reader is used.
+    start: usize,
+    end: usize,
+    /// The lowest address for the next frame, so that a walk always moves up its stack.
+    floor: usize,
+}
+
+impl<K: Kernel> Stack<'_, K> {
+    /// Moves to the stack that holds `address`, if the kernel gives its bounds.
+    #[inline]
+    fn enter(&mut self, address: usize) -> bool {
+        let bounds = self
+            .kernel
+            .stack(address, self.privilege)
+            .filter(|bounds| bounds.contains(&address));
+        bounds
+            .map(|bounds| (self.start, self.end, self.floor) = (bounds.start, bounds.end, address))
+            .is_some()
+    }
+
+    #[inline]
+    fn copy_top(&self, top: usize, out: &[Word]) -> usize {
+        if !top.is_multiple_of(WORD) {
+            return 0;
+        }
+        let direct = self.end.saturating_sub(top) / WORD;
+        let mut copied = 0;
+        for slot in out {
+            let address = top.wrapping_add(copied * WORD);
+            let word = match copied < direct {
+                // SAFETY: the word is aligned, and lies between `top` and the end of its stack.
+                true => Some(unsafe { read(address) }),
+                false if self.end == 0 => self.kernel.read_word(address, self.privilege),
+                false => None,
+            };
+            let Some(word) = word else { break };
+            slot.store(word, Relaxed);
+            copied += 1;
+        }
+        copied
+    }
+
+    /// Stores return addresses until the chain or the room ends.
+    #[inline]
+    fn follow(&mut self, mut frame: usize, room: &[Word]) -> (usize, WalkEnd) {
+        let mut slots = room.iter();
+        let end = loop {
+            let (caller_frame, return_address) = match self.read_frame(frame) {
+                Ok((_, 0)) => break WalkEnd::Complete,
+                Ok(words) => words,
+                Err(end) => break end,
+            };
+            let Some(slot) = slots.next() else {
+                break WalkEnd::TooDeep;
+            };
+            slot.store(return_address, Relaxed);
+            self.floor = frame.saturating_add(1);
+            frame = caller_frame;
+        };
+        (room.len() - slots.len(), end)
+    }
+
+    #[inline]
+    fn holds_frame(&self, frame: usize) -> bool {
+        frame >= self.floor
+            && frame < self.end.saturating_sub(FRAME - 1)
+            && frame.is_multiple_of(WORD)
+    }
+
+    #[inline]
+    fn read_frame(&mut self, frame: usize) -> Result<(usize, usize), WalkEnd> {
+        if !self.holds_frame(frame) {
+            if frame == 0 {
+                return Err(WalkEnd::Complete);
+            }
+            if !frame.is_multiple_of(WORD) || (self.start..self.end).contains(&frame) {
+                return Err(WalkEnd::BadFrame);
+            }
+            // An interrupt's own stack leads on to the one that it interrupted.
+            if !(self.enter(frame) && self.holds_frame(frame)) {
+                return self.read_frame_through_kernel(frame);
+            }
+        }
+        // SAFETY: both words are aligned and within bounds that the kernel vouched for.
+        Ok(unsafe { (read(frame), read(frame + WORD)) })
+    }
+
+    #[inline]
+    fn read_frame_through_kernel(&mut self, frame: usize) -> Result<(usize, usize), WalkEnd> {
+        let read = |address| {
+            self.kernel
+                .read_word(address, self.privilege)
+                .ok_or(WalkEnd::LeftStack)
+        };
+        let words = (
+            read(frame)?,
+            read(frame.checked_add(WORD).ok_or(WalkEnd::LeftStack)?)?,
+        );
+        if self.end == 0 && frame < self.floor {
+            return Err(WalkEnd::BadFrame);
+        }
+        (self.start, self.end) = (0, 0);
+        Ok(words)
+    }
+}
+
+/// `address` is aligned and readable.
+#[inline]
+unsafe fn read(address: usize) -> usize {
+    // SAFETY: the caller's promise. The read is volatile because the stack is not ours.
+    unsafe { ptr::with_exposed_provenance::<usize>(address).read_volatile() }
+}

@@ -1,0 +1,356 @@
+//! Everything between the rings and the line. Each call does a bounded amount, and never waits.
+
+mod backlog;
+mod outbox;
+mod requests;
+mod script;
+mod stacks;
+
+use core::sync::atomic::Ordering;
+
+use barepmc_wire::{MAX_EVENTS, Record, Sample, Status, frame::Receiver};
+
+use self::{backlog::Backlog, outbox::Outbox, requests::Exchange, script::Cursor, stacks::Stacks};
+use crate::{
+    Hardware, Kernel, Line, Setup,
+    control::{Control, Phase, Reading},
+    cpu::entry::{self, Encoded},
+    memory::Arena,
+    profiler::{Env, anchors},
+};
+
+/// The bytes between descriptions: with one description, under five seconds at 115200 baud.
+const WINDOW_BYTES: usize = 40 << 10;
+/// The time between descriptions on a line that has room to spare.
+const WINDOW_MS: u32 = 4000;
+/// How long a frame waits to be filled.
+const FRAME_MS: u32 = 50;
+/// The most ring entries, and the most records, in one pump.
+const BUDGET: u32 = 1024;
+
+pub(crate) struct Drain {
+    /// Whether the kernel has ever pumped. If not, nobody waits for a measurement's results.
+    pub(crate) has_line: bool,
+    pub(crate) description_is_due: bool,
+    boot: u32,
+    outbox: Outbox,
+    receiver: Receiver,
+    exchange: Exchange,
+    stacks: Stacks,
+    backlog: Backlog,
+    cursor: Cursor,
+    /// The next record, made but not yet in a frame.
+    held: Encoded,
+    /// Whether the open frame should go out without waiting to be filled.
+    is_urgent: bool,
+    described_at: u64,
+    readings: u32,
+    closes_sent: u8,
+    /// The CPU whose ring comes first in the next pump.
+    next_cpu: usize,
+    sent: [u64; MAX_EVENTS],
+    status: Status,
+}
+
+/// One call of [`Drain::pump`].
+struct Pass<'a> {
+    line: &'a mut dyn Line,
+    now: u64,
+    /// The records that it may still send. 0 once the line is full.
+    records: u32,
+}
+
+impl Drain {
+    pub(crate) const MIN_BYTES: usize = 4 * if Backlog::MIN_BYTES * 3 > Stacks::MIN_BYTES {
+        Backlog::MIN_BYTES
+    } else {
+        Stacks::MIN_BYTES / 3
+    } + 64;
+
+    /// Takes the rest of the arena.
+    pub(crate) fn new(arena: &mut Arena, setup: &Setup, now: u64) -> Option<Self> {
+        let seed = (now ^ anchors::code() as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        let boot = (seed >> 32) as u32 | 1;
+        let backlog = Backlog::new(arena, arena.remaining() / 3)?;
+        Some(Self {
+            has_line: false,
+            description_is_due: false,
+            boot,
+            outbox: Outbox::new(setup.armor, boot),
+            receiver: Receiver::new(),
+            exchange: Exchange::default(),
+            stacks: Stacks::new(arena, arena.remaining().saturating_sub(16), anchors::data())?,
+            backlog,
+            cursor: Cursor::default(),
+            held: Encoded::EMPTY,
+            is_urgent: false,
+            described_at: 0,
+            readings: 0,
+            closes_sent: 0,
+            next_cpu: 0,
+            sent: [0; MAX_EVENTS],
+            status: Status::default(),
+        })
+    }
+
+    /// Makes the checked draft the measurement, and opens its stream.
+    pub(crate) fn begin<K, H: Hardware>(&mut self, env: &Env<'_, K, H>, control: &mut Control) {
+        control.accept(env);
+        env.shared
+            .registry
+            .set_streaming(env.hardware, self.has_line);
+        self.outbox.next_stream();
+        self.stacks.reset(true);
+        self.backlog.clear();
+        self.held.clear();
+        self.cursor = Cursor::default();
+        self.description_is_due = true;
+        (self.readings, self.closes_sent) = (0, 0);
+        (self.sent, self.status) = ([0; MAX_EVENTS], Status::default());
+    }
+
+    /// Whether samples have been taken that have not been sent.
+    pub(crate) fn has_samples<K, H>(&self, env: &Env<'_, K, H>, control: &Control) -> bool {
+        !self.backlog.is_empty() || control.cpus(env).any(|(cpu, _)| cpu.ring.used() != 0)
+    }
+
+    /// Changes whenever the line takes a byte.
+    pub(crate) fn progress(&self) -> (u32, usize) {
+        self.outbox.progress()
+    }
+
+    /// Returns whether there is more to send. With `flush`, the open frame does not wait.
+    #[inline(never)]
+    pub(crate) fn pump<K: Kernel, H: Hardware>(
+        &mut self,
+        env: &Env<'_, K, H>,
+        control: &mut Control,
+        line: &mut dyn Line,
+        flush: bool,
+    ) -> bool {
+        let now = env.hardware.ticks();
+        if !core::mem::replace(&mut self.has_line, true) {
+            env.shared
+                .registry
+                .set_streaming(env.hardware, control.phase != Phase::Idle);
+        }
+        self.receive(env, control, line);
+        control.advance(env);
+        self.outbox.transmit(line);
+        let changed = &env.shared.registry.changed;
+        if control.phase != Phase::Idle
+            && self.cursor.is_done()
+            && self.closes_sent == 0
+            && !self.description_is_due
+            && changed.load(Ordering::Relaxed)
+            && changed.swap(false, Ordering::Acquire)
+        {
+            self.cursor = Cursor::new(script::CHANGES);
+        }
+        let pass = &mut Pass {
+            line,
+            now,
+            records: BUDGET,
+        };
+        self.send(env, control, pass);
+        let rings_are_empty = control.phase == Phase::Idle || self.empty_rings(env, control, pass);
+        let all_framed = rings_are_empty && pass.records > 0;
+        if flush
+            || self.is_urgent
+            || env
+                .shared
+                .clock
+                .has_passed(FRAME_MS, self.outbox.opened_at, now)
+                && all_framed
+        {
+            self.is_urgent = !self.outbox.seal(pass.line, now);
+        }
+        if control.phase == Phase::Running {
+            self.status.drain_ticks = self
+                .status
+                .drain_ticks
+                .wrapping_add(env.hardware.ticks().wrapping_sub(now));
+        }
+        let is_closing = matches!(control.phase, Phase::Stopping | Phase::Stopped);
+        !all_framed || is_closing || !self.outbox.is_sent() || flush && self.outbox.has_open_frame()
+    }
+
+    /// Moves entries from the rings to the line or the backlog. Says whether it got them all.
+    fn empty_rings<K: Kernel, H: Hardware>(
+        &mut self,
+        env: &Env<'_, K, H>,
+        control: &mut Control,
+        pass: &mut Pass<'_>,
+    ) -> bool {
+        // A sample must not merge into one from before an image was loaded. Times wrap, so a load
+        // long ago counts as one a few minutes ago.
+        let last_load = env
+            .shared
+            .registry
+            .last_load
+            .get()
+            .max(pass.now.saturating_sub(1 << 40));
+        let since = (last_load >> Sample::TIME_SHIFT) as u32;
+        let cpus = env.shared.cpus;
+        let mut entries = BUDGET;
+        for _ in 0..cpus.len() {
+            let index = self.next_cpu;
+            self.next_cpu = if index + 1 < cpus.len() { index + 1 } else { 0 };
+            let Some(cpu) = cpus.get(index).filter(|_| {
+                control
+                    .members
+                    .get(index)
+                    .is_some_and(|member| member.events != 0)
+            }) else {
+                continue;
+            };
+            while cpu.ring.used() != 0 {
+                let moved = entries > 0
+                    && cpu.ring.pop(
+                        |tag, words| match entry::read_sample(cpu.index, tag, words) {
+                            Some((mut sample, walks)) => {
+                                self.stacks.has_room() && {
+                                    sample.stack = self.stacks.intern(walks, sample.ring() != 0);
+                                    self.backlog.add(&sample, since)
+                                }
+                            }
+                            None => {
+                                self.held.bytes().is_empty() && {
+                                    entry::read_record(tag, words, &mut self.held);
+                                    true
+                                }
+                            }
+                        },
+                    );
+                if !moved {
+                    return false;
+                }
+                entries -= 1;
+                self.send(env, control, pass);
+            }
+        }
+        true
+    }
+
+    /// Frames records until there are none, or the pass may send no more.
+    fn send<K: Kernel, H: Hardware>(
+        &mut self,
+        env: &Env<'_, K, H>,
+        control: &mut Control,
+        pass: &mut Pass<'_>,
+    ) {
+        while pass.records > 0
+            && (!self.held.bytes().is_empty() || self.hold_next(env, control, pass))
+        {
+            if self.outbox.offer(self.held.bytes(), pass.line, pass.now) {
+                self.held.clear();
+                pass.records -= 1;
+            } else {
+                pass.records = 0;
+            }
+        }
+    }
+
+    /// Makes the record that comes next, if there is one.
+    #[inline]
+    fn hold_next<K: Kernel, H: Hardware>(
+        &mut self,
+        env: &Env<'_, K, H>,
+        control: &mut Control,
+        pass: &mut Pass<'_>,
+    ) -> bool {
+        loop {
+            if !self.cursor.is_done()
+                && let Some(record) = self.next_scripted(env, control)
+            {
+                break self.held.set(&record);
+            }
+            let is_streaming = control.phase != Phase::Idle && self.closes_sent == 0;
+            if core::mem::take(&mut self.description_is_due)
+                || is_streaming && self.outbox.bytes_sealed >= WINDOW_BYTES
+            {
+                self.stacks.next_window();
+                self.cursor = Cursor::new(if control.phase == Phase::Idle {
+                    script::IDLE
+                } else {
+                    script::DESCRIPTION
+                });
+            } else if let Some(reply) = self.exchange.take_reply() {
+                self.is_urgent = true;
+                break self.held.set(&reply);
+            } else if is_streaming && control.reading == Reading::Ready {
+                self.readings += 1;
+                self.cursor = Cursor::new(script::READING);
+            } else if let Some(&sample) = self.backlog.front() {
+                break self.hold_sample(&sample);
+            } else if !self.choose_script_in_lull(env, control, pass) {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Holds the sample, or else a definition that must go before it.
+    #[inline]
+    fn hold_sample(&mut self, sample: &Sample) {
+        if let Some(node) = self.stacks.next_definition(sample.stack) {
+            return self.held.set(&Record::StackNode(node));
+        }
+        self.held.set(&Record::Sample(*sample));
+        self.backlog.pop();
+        if let Some(sent) = self.sent.get_mut(usize::from(sample.event())) {
+            *sent = sent.wrapping_add(sample.weight());
+        }
+    }
+
+    /// Picks something to do while no sample is waiting. False if there is nothing.
+    #[inline]
+    fn choose_script_in_lull<K, H: Hardware>(
+        &mut self,
+        env: &Env<'_, K, H>,
+        control: &mut Control,
+        pass: &mut Pass<'_>,
+    ) -> bool {
+        if control.phase == Phase::Idle {
+            return false;
+        }
+        if !self.stacks.has_room() {
+            self.cursor = Cursor::new(script::FULL_STACK_TABLE);
+        } else if control.phase == Phase::Stopped && !self.has_samples(env, control) {
+            return self.close(env, control, pass);
+        } else if env
+            .shared
+            .clock
+            .has_passed(WINDOW_MS, self.described_at, pass.now)
+            && self.closes_sent == 0
+        {
+            self.description_is_due = true;
+        } else {
+            return false;
+        }
+        true
+    }
+
+    #[cold]
+    fn close<K, H: Hardware>(
+        &mut self,
+        env: &Env<'_, K, H>,
+        control: &mut Control,
+        pass: &mut Pass<'_>,
+    ) -> bool {
+        // The two copies must not share a frame.
+        if !self.outbox.seal(pass.line, pass.now) {
+            return false;
+        }
+        if self.closes_sent < 2 {
+            self.readings += u32::from(self.closes_sent == 0);
+            self.closes_sent += 1;
+            self.cursor = Cursor::new(script::CLOSE);
+            return true;
+        }
+        control.phase = Phase::Idle;
+        self.outbox.next_stream();
+        env.shared.registry.set_streaming(env.hardware, false);
+        false
+    }
+}

@@ -1,0 +1,239 @@
+//! Interns stacks as a tree of (parent, address) nodes, and knows which the host has been told.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use barepmc_wire::{NodeKind, StackNode};
+
+use crate::{
+    cpu::{Word, entry::MAX_WORDS, walk::Walk},
+    memory::{Arena, power_of_two_within},
+};
+
+/// A node's place in the table, from 1. 0 is none.
+type Index = u16;
+
+const NODE_BYTES: usize = size_of::<Node>() + size_of::<Index>();
+/// How far from any code seen so far a word can lie and still be taken for a return address.
+const CODE_MARGIN: usize = 32 << 10;
+/// The most such words to keep from the top of a stack.
+const MAX_STACK_WORDS: usize = 4;
+
+/// More than one sample has used it.
+const SHARED: u8 = 1;
+const SENT: u8 = 2;
+const SENT_TWICE: u8 = 4;
+
+#[derive(Clone, Copy, Default)]
+struct Node {
+    address: usize,
+    parent: Index,
+    /// The next node in its bucket.
+    next: Index,
+    /// The window in which it was last defined. Its ancestors were defined in that window too.
+    window: u16,
+    kind: u8,
+    flags: u8,
+}
+
+/// The span of the code addresses seen in one privilege.
+#[derive(Clone, Copy)]
+struct Span {
+    first: usize,
+    last: usize,
+}
+
+pub(super) struct Stacks {
+    /// Node 0 is unused.
+    nodes: &'static mut [Node],
+    buckets: &'static mut [Index],
+    count: Index,
+    /// A node's id is this plus its index. It grows at each reset, so that no id is reused.
+    base: u32,
+    window: u16,
+    /// The kernel's, and the user's.
+    code: [Span; 2],
+    /// An address in the kernel's data. What lies past it is not the code that lies before it.
+    data_anchor: usize,
+}
+
+impl Stacks {
+    pub(super) const MIN_BYTES: usize = 4 * MAX_WORDS * NODE_BYTES;
+
+    pub(super) fn new(arena: &mut Arena, bytes: usize, data_anchor: usize) -> Option<Self> {
+        let count = (bytes / NODE_BYTES).min(Index::MAX.into());
+        Some(Self {
+            nodes: arena.slice(count, |_| Some(Node::default()))?,
+            buckets: arena.slice(power_of_two_within(count), |_| Some(0))?,
+            count: 0,
+            base: 0,
+            window: 1,
+            code: [Span {
+                first: usize::MAX,
+                last: 0,
+            }; 2],
+            data_anchor,
+        })
+    }
+
+    /// Whether the deepest stack would fit.
+    pub(super) fn has_room(&self) -> bool {
+        usize::from(self.count) + MAX_WORDS < self.nodes.len()
+    }
+
+    /// Forgets every stack. With `new_stream`, ids start again.
+    pub(super) fn reset(&mut self, new_stream: bool) {
+        self.base = if new_stream {
+            0
+        } else {
+            self.base.wrapping_add(self.count.into())
+        };
+        self.count = 0;
+        self.buckets.fill(0);
+    }
+
+    /// Makes every node need a new definition before its next use.
+    pub(super) fn next_window(&mut self) {
+        self.window = self.window.checked_add(1).unwrap_or(1);
+    }
+
+    /// The id of the stack that a sample's walks describe. There must be room.
+    #[inline]
+    pub(super) fn intern(&mut self, walks: &[Word], in_user: bool) -> u32 {
+        let mut leaf = 0;
+        if let Some((inner, rest)) = Walk::read(walks) {
+            if let Some((user, _)) = Walk::read(rest) {
+                leaf = self.intern_walk(leaf, &user, true);
+            }
+            leaf = self.intern_walk(leaf, &inner, in_user);
+        }
+        self.base.wrapping_add(leaf.into())
+    }
+
+    fn intern_walk(&mut self, mut node: Index, walk: &Walk<'_>, in_user: bool) -> Index {
+        node = self.child(node, 0, walk.root);
+        for address in walk.returns.iter().rev() {
+            node = self.child(node, address.load(Relaxed), NodeKind::Return.pack());
+        }
+        // Keeping every word would make each sample's stack a new one.
+        let span = &mut self.code[usize::from(in_user)];
+        let caller = walk.returns.first().map(|address| address.load(Relaxed));
+        for address in [
+            walk.interrupted,
+            caller
+                .filter(|caller| caller.abs_diff(walk.interrupted) >> 26 == 0)
+                .unwrap_or(walk.interrupted),
+        ] {
+            *span = Span {
+                first: span.first.min(address),
+                last: span.last.max(address),
+            };
+        }
+        let first = span.first.saturating_sub(CODE_MARGIN);
+        let last = span.last.saturating_add(CODE_MARGIN);
+        let last = if span.last < self.data_anchor {
+            last.min(self.data_anchor)
+        } else {
+            last
+        };
+        let words = (0..)
+            .zip(walk.top_words)
+            .map(|(slot, word)| (slot, word.load(Relaxed)));
+        for (slot, word) in words
+            .filter(|(_, word)| (first..last).contains(word))
+            .take(MAX_STACK_WORDS)
+        {
+            node = self.child(node, word, NodeKind::StackWord(slot).pack());
+        }
+        self.child(node, walk.interrupted, NodeKind::Interrupted.pack())
+    }
+
+    #[inline]
+    fn child(&mut self, parent: Index, address: usize, kind: u8) -> Index {
+        let hash = (address as u32 ^ u32::from(parent) << 16).wrapping_mul(0x9E37_79B9) >> 16;
+        let mask = self.buckets.len().wrapping_sub(1);
+        let Some(bucket) = self
+            .buckets
+            .get_mut((hash ^ u32::from(parent)) as usize & mask)
+        else {
+            return parent;
+        };
+        let mut index = *bucket;
+        while index != 0
+            && let Some(node) = self.nodes.get_mut(usize::from(index))
+        {
+            if node.address == address && node.parent == parent && node.kind == kind {
+                node.flags |= SHARED;
+                return index;
+            }
+            index = node.next;
+        }
+        let index = self.count.wrapping_add(1);
+        let Some(node) = self.nodes.get_mut(usize::from(index)) else {
+            return parent;
+        };
+        *node = Node {
+            address,
+            parent,
+            next: core::mem::replace(bucket, index),
+            window: 0,
+            kind,
+            flags: 0,
+        };
+        self.count = index;
+        index
+    }
+
+    /// The next definition that must go out before a sample with this stack, outermost first.
+    #[inline]
+    pub(super) fn next_definition(&mut self, stack: u32) -> Option<StackNode> {
+        let is_stale = |index: Index| {
+            index != 0
+                && self
+                    .nodes
+                    .get(usize::from(index))
+                    .is_some_and(|node| node.window != self.window)
+        };
+        let mut index =
+            Some(stack.wrapping_sub(self.base) as Index).filter(|&leaf| is_stale(leaf))?;
+        while let Some(node) = self.nodes.get(usize::from(index))
+            && is_stale(node.parent)
+        {
+            index = node.parent;
+        }
+        self.nodes.get_mut(usize::from(index))?.window = self.window;
+        self.define(index)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.count.into()
+    }
+
+    /// A second definition of a node, from 0, if it has had only one and losing that would lose
+    /// more than one sample.
+    pub(super) fn repeat(&mut self, position: usize) -> Option<StackNode> {
+        let index = position as Index + 1;
+        (self.nodes.get(usize::from(index))?.flags == SHARED | SENT).then(|| self.define(index))?
+    }
+
+    fn define(&mut self, index: Index) -> Option<StackNode> {
+        let id = |index: Index| {
+            if index == 0 {
+                0
+            } else {
+                self.base.wrapping_add(index.into())
+            }
+        };
+        let node = self.nodes.get_mut(usize::from(index))?;
+        node.flags |= if node.flags & SENT == 0 {
+            SENT
+        } else {
+            SENT_TWICE
+        };
+        Some(StackNode {
+            id: id(index),
+            parent: id(node.parent),
+            address: node.address as u64,
+            kind: node.kind,
+        })
+    }
+}

@@ -1,0 +1,183 @@
+//! The privileged instructions, behind a trait so that the driver can run against a simulation.
+
+use core::{arch::asm, ptr::NonNull};
+
+use volatile::VolatilePtr;
+
+/// Access to the current CPU. Every method defaults to the real instruction.
+///
+/// # Safety
+///
+/// Each method must act as its instruction does. All but [`Hardware::probe_msr`] are called in
+/// NMIs, so they must not lock, fault or panic.
+pub unsafe trait Hardware {
+    /// CPUID, with EAX, ECX and EDX as given. Returns EAX, EBX, ECX and EDX.
+    #[inline]
+    fn cpuid(&self, mut eax: u32, mut ecx: u32, mut edx: u32) -> [u32; 4] {
+        let ebx: usize;
+        // SAFETY: CPUID exists on every supported CPU and touches no memory. LLVM reserves the B
+        // register, so it is saved and restored.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            asm!("mov {0}, rbx", "cpuid", "xchg {0}, rbx", out(reg) ebx, inout("eax") eax,
+                inout("ecx") ecx, inout("edx") edx, options(nomem, nostack, preserves_flags));
+            #[cfg(target_arch = "x86")]
+            asm!("mov {0}, ebx", "cpuid", "xchg {0}, ebx", out(reg) ebx, inout("eax") eax,
+                inout("ecx") ecx, inout("edx") edx, options(nomem, nostack, preserves_flags));
+        }
+        [eax, ebx as u32, ecx, edx]
+    }
+
+    /// The clock: RDTSC.
+    #[inline]
+    fn ticks(&self) -> u64 {
+        // SAFETY: RDTSC exists on every supported CPU and has no effect on memory.
+        unsafe { x86::time::rdtsc() }
+    }
+
+    /// RDMSR.
+    ///
+    /// # Safety
+    ///
+    /// The caller is in ring 0, and the MSR exists.
+    #[inline]
+    unsafe fn read_msr(&self, msr: u32) -> u64 {
+        // SAFETY: the caller's promise.
+        unsafe { x86::msr::rdmsr(msr) }
+    }
+
+    /// The first read of a counter's select register, or `None` if it faults.
+    ///
+    /// Neither real CPUs, QEMU nor KVM fault on the registers that detection reads. A kernel that
+    /// can recover from #GP may override this for other hypervisors.
+    ///
+    /// # Safety
+    ///
+    /// The caller is in ring 0.
+    unsafe fn probe_msr(&self, msr: u32) -> Option<u64> {
+        // SAFETY: the caller is in ring 0, and CPUID has implied the register.
+        Some(unsafe { self.read_msr(msr) })
+    }
+
+    /// WRMSR.
+    ///
+    /// # Safety
+    ///
+    /// The caller is in ring 0, and the MSR exists and accepts the value.
+    #[inline]
+    unsafe fn write_msr(&self, msr: u32, value: u64) {
+        // SAFETY: the caller's promise.
+        unsafe { x86::msr::wrmsr(msr, value) }
+    }
+
+    /// Reads a memory-mapped register.
+    ///
+    /// # Safety
+    ///
+    /// `register` is mapped and aligned.
+    #[inline]
+    unsafe fn read_mmio(&self, register: NonNull<u32>) -> u32 {
+        // SAFETY: the caller's promise.
+        unsafe { VolatilePtr::new(register) }.read()
+    }
+
+    /// Writes a memory-mapped register.
+    ///
+    /// # Safety
+    ///
+    /// `register` is mapped and aligned, and the write's effect is sound.
+    #[inline]
+    unsafe fn write_mmio(&self, register: NonNull<u32>, value: u32) {
+        // SAFETY: the caller's promise.
+        unsafe { VolatilePtr::new(register) }.write(value);
+    }
+
+    /// IN.
+    ///
+    /// # Safety
+    ///
+    /// The caller is in ring 0, and may use the device.
+    #[inline]
+    unsafe fn read_port(&self, port: u16) -> u8 {
+        // SAFETY: the caller's promise.
+        unsafe { x86::io::inb(port) }
+    }
+
+    /// OUT.
+    ///
+    /// # Safety
+    ///
+    /// The caller is in ring 0, and may use the device.
+    #[inline]
+    unsafe fn write_port(&self, port: u16, value: u8) {
+        // SAFETY: the caller's promise.
+        unsafe { x86::io::outb(port, value) }
+    }
+
+    /// Disables maskable interrupts, and says whether they were enabled.
+    ///
+    /// # Safety
+    ///
+    /// The caller is in ring 0.
+    #[inline]
+    unsafe fn disable_interrupts(&self) -> bool {
+        let flags: usize;
+        // SAFETY: the caller is in ring 0, and the stack is left as it was found.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            asm!("pushfq", "pop {}", "cli", out(reg) flags);
+            #[cfg(target_arch = "x86")]
+            asm!("pushfd", "pop {}", "cli", out(reg) flags);
+        }
+        flags & INTERRUPT_FLAG != 0
+    }
+
+    /// Enables maskable interrupts.
+    ///
+    /// # Safety
+    ///
+    /// The caller is in ring 0, and had them enabled before.
+    #[inline]
+    unsafe fn enable_interrupts(&self) {
+        // SAFETY: the caller's promise.
+        unsafe { asm!("sti", options(nostack)) }
+    }
+}
+
+/// EFLAGS.IF.
+pub(crate) const INTERRUPT_FLAG: usize = 1 << 9;
+
+/// The CPU that this code runs on.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Native;
+
+// SAFETY: the defaults are the real instructions.
+unsafe impl Hardware for Native {}
+
+/// Keeps maskable interrupts off while it lives.
+pub(crate) struct InterruptsOff<'a, H: Hardware> {
+    hardware: &'a H,
+    were_on: bool,
+}
+
+impl<'a, H: Hardware> InterruptsOff<'a, H> {
+    /// # Safety
+    ///
+    /// The caller is in ring 0.
+    #[inline]
+    pub(crate) unsafe fn new(hardware: &'a H) -> Self {
+        // SAFETY: the caller's promise.
+        let were_on = unsafe { hardware.disable_interrupts() };
+        Self { hardware, were_on }
+    }
+}
+
+impl<H: Hardware> Drop for InterruptsOff<'_, H> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.were_on {
+            // SAFETY: they were on when this was made, in ring 0.
+            unsafe { self.hardware.enable_interrupts() }
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! Ready-made parts, so that a kernel need not write them.
+
+mod nmi_entry;
+mod serial;
+mod timer;
+
+pub use serial::{Debugcon, Uart16550};
+pub use timer::IoApicTimer;

@@ -1,0 +1,152 @@
+//! Lines: a polled 16550, and the emulators' debug console.
+
+use crate::{Hardware, Line, Native};
+
+const DATA: u16 = 0;
+const INTERRUPT_ENABLE: u16 = 1;
+const FIFO: u16 = 2;
+const LINE_CONTROL: u16 = 3;
+const MODEM_CONTROL: u16 = 4;
+const LINE_STATUS: u16 = 5;
+const SCRATCH: u16 = 7;
+
+const DATA_READY: u8 = 1;
+/// The transmit FIFO is entirely empty. There is no flag for "has room".
+const FIFO_EMPTY: u8 = 1 << 5;
+const TRANSMITTER_EMPTY: u8 = 1 << 6;
+
+/// A 16550 at an I/O port. The kernel may print text through it too, at any moment.
+#[derive(Clone, Copy, Debug)]
+pub struct Uart16550 {
+    port: u16,
+    fifo_bytes: u8,
+}
+
+impl Uart16550 {
+    /// The first serial port's address.
+    pub const COM1: u16 = 0x3F8;
+    /// The second serial port's address.
+    pub const COM2: u16 = 0x2F8;
+
+    /// A UART that the kernel has set up for eight data bits. Its settings are left alone.
+    ///
+    /// # Safety
+    ///
+    /// `port` is a 16550's, and the result is used only in ring 0.
+    pub const unsafe fn at(port: u16) -> Self {
+        Self {
+            port,
+            fifo_bytes: 0,
+        }
+    }
+
+    /// Sets a UART up for 8N1, with FIFOs and without interrupts. `None` if there is none at
+    /// `port`, or `baud` does not divide 115,200.
+    ///
+    /// # Safety
+    ///
+    /// `port` is a 16550's or nothing's, and the caller and the result stay in ring 0.
+    pub unsafe fn init(port: u16, baud: u32) -> Option<Self> {
+        const CLOCK: u32 = 115_200;
+        const DIVISOR_LATCH: u8 = 0x80;
+        const EIGHT_N_ONE: u8 = 0x03;
+        const FIFOS_ON_AND_CLEARED: u8 = 0x07;
+        const DTR_AND_RTS: u8 = 0x03;
+        let divisor = u16::try_from(CLOCK.checked_div(baud)?)
+            .ok()
+            .filter(|_| CLOCK.is_multiple_of(baud))?;
+        let [low, high] = divisor.to_le_bytes();
+        let mut uart = Self {
+            port,
+            fifo_bytes: 0,
+        };
+        uart.write(SCRATCH, 0x5A);
+        if uart.read(SCRATCH) != 0x5A {
+            return None;
+        }
+        // Lets the boot loader's last words out before the rate changes.
+        (0..100_000).any(|_| uart.is_idle());
+        for (register, value) in [
+            (LINE_CONTROL, DIVISOR_LATCH),
+            (DATA, low),
+            (INTERRUPT_ENABLE, high),
+            (LINE_CONTROL, EIGHT_N_ONE),
+            (INTERRUPT_ENABLE, 0),
+            (FIFO, FIFOS_ON_AND_CLEARED),
+            (MODEM_CONTROL, DTR_AND_RTS),
+        ] {
+            uart.write(register, value);
+        }
+        uart.fifo_bytes();
+        Some(uart)
+    }
+
+    fn fifo_bytes(&mut self) -> usize {
+        if self.fifo_bytes == 0 {
+            self.fifo_bytes = if self.read(FIFO) >> 6 == 0b11 { 16 } else { 1 };
+        }
+        self.fifo_bytes.into()
+    }
+
+    fn read(&self, register: u16) -> u8 {
+        // SAFETY: the constructors' callers vouch for the port and the ring.
+        unsafe { Native.read_port(self.port + register) }
+    }
+
+    fn write(&self, register: u16, value: u8) {
+        // SAFETY: as in `read`.
+        unsafe { Native.write_port(self.port + register, value) }
+    }
+}
+
+impl Line for Uart16550 {
+    fn send(&mut self, bytes: &[u8]) -> usize {
+        let mut sent = 0;
+        for burst in bytes.chunks(self.fifo_bytes().max(1)) {
+            if self.read(LINE_STATUS) & FIFO_EMPTY == 0 {
+                break;
+            }
+            burst.iter().for_each(|&byte| self.write(DATA, byte));
+            sent += burst.len();
+        }
+        sent
+    }
+
+    fn receive(&mut self) -> Option<u8> {
+        // A port with nothing behind it reads as all ones.
+        let status = self.read(LINE_STATUS);
+        (status & DATA_READY != 0 && status != 0xFF).then(|| self.read(DATA))
+    }
+
+    fn is_idle(&mut self) -> bool {
+        self.read(LINE_STATUS) & TRANSMITTER_EMPTY != 0
+    }
+}
+
+/// The transmit-only debug console of QEMU and Bochs, at port 0xE9.
+#[derive(Clone, Copy, Debug)]
+pub struct Debugcon(());
+
+impl Debugcon {
+    const PORT: u16 = 0xE9;
+
+    /// The console, if the emulator has one.
+    ///
+    /// # Safety
+    ///
+    /// The caller and the result stay in ring 0.
+    pub unsafe fn detect() -> Option<Self> {
+        // SAFETY: the caller is in ring 0, and PCs leave this port unused.
+        (unsafe { Native.read_port(Self::PORT) } == 0xE9).then_some(Self(()))
+    }
+}
+
+impl Line for Debugcon {
+    fn send(&mut self, bytes: &[u8]) -> usize {
+        // SAFETY: `detect` found the console, and its caller vouches for the ring.
+        bytes
+            .iter()
+            .for_each(|&byte| unsafe { Native.write_port(Self::PORT, byte) });
+        bytes.len()
+    }
+}

@@ -1,0 +1,194 @@
+//! Periodic NMIs from the PIT or the RTC, routed through the I/O APIC.
+//!
+//! The local APIC's timer cannot do this: only QEMU's software emulation lets it raise an NMI.
+
+use core::{
+    ptr::{self, NonNull},
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
+};
+
+use crate::{Hardware, Native, NmiTimer, clock::PIT_HZ};
+
+const NANOSECONDS: u64 = 1_000_000_000;
+
+const PIT_CHANNEL_0: u16 = 0x40;
+const PIT_COMMAND: u16 = 0x43;
+const PIT_RATE_GENERATOR: u8 = 0x34;
+/// About 100 microseconds. Hypervisors do not keep up with faster timers.
+const PIT_MIN_DIVISOR: u64 = 120;
+
+const RTC_INDEX: u16 = 0x70;
+const RTC_DATA: u16 = 0x71;
+const RTC_RATE: u8 = 0xA;
+const RTC_CONTROL: u8 = 0xB;
+const RTC_FLAGS: u8 = 0xC;
+const RTC_PERIODIC: u8 = 1 << 6;
+
+const ROUTE_NMI: u32 = 0x400;
+const ROUTE_MASKED: u32 = 1 << 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Chip {
+    Pit,
+    Rtc,
+}
+
+/// An [`NmiTimer`] on one of the two timers that every PC has. Take the one that the kernel does
+/// not use. The pin's route is put back when the timer stops, but the PIT's rate is not.
+#[derive(Debug)]
+pub struct IoApicTimer {
+    chip: Chip,
+    io_apic: usize,
+    pin: u8,
+    saved_route: [AtomicU32; 2],
+}
+
+impl IoApicTimer {
+    /// The PIT's channel 0, at 100 microseconds to 55 ms. `pin` is IRQ 0's, which is 2 on nearly
+    /// every PC. Its ticks cannot be told from most other NMIs on the CPU that takes them.
+    ///
+    /// # Safety
+    ///
+    /// `io_apic` is where the I/O APIC's page is mapped, uncached, by the time the timer starts. The
+    /// kernel does not use the PIT's channel 0 or take IRQ 0 from the 8259, and does not program
+    /// the I/O APIC while a measurement starts or stops.
+    pub const unsafe fn pit(io_apic: usize, pin: u8) -> Self {
+        Self::new(Chip::Pit, io_apic, pin)
+    }
+
+    /// The RTC, at 2 to 8,192 Hz in powers of two. `pin` is IRQ 8's, which is usually 8.
+    ///
+    /// # Safety
+    ///
+    /// As for [`IoApicTimer::pit`], but it is the CMOS ports and IRQ 8 that the kernel leaves alone
+    /// while time is sampled.
+    pub const unsafe fn rtc(io_apic: usize, pin: u8) -> Self {
+        Self::new(Chip::Rtc, io_apic, pin)
+    }
+
+    const fn new(chip: Chip, io_apic: usize, pin: u8) -> Self {
+        Self {
+            chip,
+            io_apic,
+            pin,
+            saved_route: [AtomicU32::new(ROUTE_MASKED), AtomicU32::new(0)],
+        }
+    }
+
+    /// Writes one half of the pin's route, and returns what it held.
+    fn swap_route(&self, half: u32, value: u32) -> u32 {
+        let Some(index) = NonNull::new(ptr::with_exposed_provenance_mut::<u32>(self.io_apic))
+        else {
+            return 0;
+        };
+        // SAFETY: the constructors' callers vouch for the page, which has its window at 0x10.
+        unsafe {
+            let window = index.byte_add(0x10);
+            Native.write_mmio(index, 0x10 + 2 * u32::from(self.pin) + half);
+            let old = Native.read_mmio(window);
+            Native.write_mmio(window, value);
+            old
+        }
+    }
+
+    fn read_port(&self, port: u16) -> u8 {
+        // SAFETY: the constructors' callers lend this chip's ports.
+        unsafe { Native.read_port(port) }
+    }
+
+    fn write_port(&self, port: u16, value: u8) {
+        // SAFETY: as in `read_port`.
+        unsafe { Native.write_port(port, value) }
+    }
+
+    fn read_rtc(&self, register: u8) -> u8 {
+        self.write_port(RTC_INDEX, register);
+        self.read_port(RTC_DATA)
+    }
+
+    fn change_rtc(&self, register: u8, clear: u8, set: u8) {
+        let value = self.read_rtc(register) & !clear | set;
+        self.write_port(RTC_INDEX, register);
+        self.write_port(RTC_DATA, value);
+    }
+}
+
+fn pit_divisor(nanoseconds: u32) -> u64 {
+    ((u64::from(nanoseconds) * PIT_HZ + NANOSECONDS / 2) / NANOSECONDS)
+        .clamp(PIT_MIN_DIVISOR, 0xFFFF)
+}
+
+/// Rate r divides 65,536 Hz by 2 to the r.
+const fn rtc_period(rate: u8) -> u32 {
+    ((NANOSECONDS << rate) >> 16) as u32
+}
+
+fn rtc_rate(nanoseconds: u32) -> u8 {
+    (3..15)
+        .find(|&rate| nanoseconds < rtc_period(rate) / 2 * 3)
+        .unwrap_or(15)
+}
+
+impl NmiTimer for IoApicTimer {
+    fn nearest_period(&self, nanoseconds: u32) -> u32 {
+        match self.chip {
+            Chip::Pit => (pit_divisor(nanoseconds) * NANOSECONDS / PIT_HZ) as u32,
+            Chip::Rtc => rtc_period(rtc_rate(nanoseconds)),
+        }
+    }
+
+    fn start(&self, nanoseconds: u32, apic_id: u32) {
+        self.saved_route[0].store(self.swap_route(0, ROUTE_MASKED), Relaxed);
+        self.saved_route[1].store(self.swap_route(1, apic_id << 24), Relaxed);
+        match self.chip {
+            Chip::Pit => {
+                let divisor = pit_divisor(nanoseconds);
+                self.write_port(PIT_COMMAND, PIT_RATE_GENERATOR);
+                self.write_port(PIT_CHANNEL_0, divisor as u8);
+                self.write_port(PIT_CHANNEL_0, (divisor >> 8) as u8);
+            }
+            Chip::Rtc => {
+                self.change_rtc(RTC_RATE, 0xF, rtc_rate(nanoseconds));
+                self.change_rtc(RTC_CONTROL, 0, RTC_PERIODIC);
+            }
+        }
+        // Edge-triggered, since an NMI never sends the end-of-interrupt that a level needs.
+        self.swap_route(0, ROUTE_NMI);
+        // A tick that came while the pin was masked would hold the RTC's line up for ever.
+        self.acknowledge();
+    }
+
+    fn stop(&self) {
+        self.swap_route(0, ROUTE_MASKED);
+        if self.chip == Chip::Rtc {
+            self.change_rtc(RTC_CONTROL, RTC_PERIODIC, 0);
+            self.read_rtc(RTC_FLAGS);
+        }
+        self.swap_route(1, self.saved_route[1].load(Relaxed));
+        self.swap_route(0, self.saved_route[0].load(Relaxed));
+    }
+
+    fn acknowledge(&self) -> bool {
+        const SYSTEM_STATUS: u16 = 0x61;
+        const BUS_ERRORS: u8 = 0xC0;
+        match self.chip {
+            Chip::Pit => {
+                matches!(self.read_port(SYSTEM_STATUS), status if status & BUS_ERRORS == 0 || status == 0xFF)
+            }
+            Chip::Rtc => self.read_rtc(RTC_FLAGS) & RTC_PERIODIC != 0,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn periods_match_the_data_sheets() {
+        assert_eq!(pit_divisor(1_000_000), 1193);
+        assert_eq!((rtc_rate(1_000_000), rtc_period(6)), (6, 976_562));
+        assert_eq!((rtc_rate(0), rtc_period(3)), (3, 122_070));
+        assert_eq!((rtc_rate(u32::MAX), rtc_period(15)), (15, 500_000_000));
+    }
+}

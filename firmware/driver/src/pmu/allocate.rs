@@ -1,0 +1,117 @@
+//! Gives each event a counter that can count it, whenever that is possible.
+
+use super::{Program, registers::bits};
+
+/// The most counters that a CPU can have.
+pub(super) const MAX_COUNTERS: usize = 12;
+
+/// An event and the counter that it has.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Placement {
+    pub(super) program: Program,
+    pub(super) owner: u8,
+    pub(super) counter: u8,
+}
+
+/// A matching of events to counters. Adding an event may move earlier ones, but never evicts them.
+#[derive(Clone, Debug)]
+pub(crate) struct Allocation {
+    available: u64,
+    free: u64,
+    pub(super) placements: heapless::Vec<Placement, MAX_COUNTERS>,
+}
+
+impl Allocation {
+    pub(crate) fn new(available: u64) -> Self {
+        Self {
+            available,
+            free: available,
+            placements: heapless::Vec::new(),
+        }
+    }
+
+    /// Adds an event under the number `owner`. Changes nothing and returns false if it cannot fit.
+    #[must_use]
+    pub(crate) fn add(&mut self, program: &Program, owner: u8) -> bool {
+        let clashes = |placed: &Placement| {
+            let other = &placed.program;
+            program.extra_msr != 0
+                && other.extra_msr == program.extra_msr
+                && other.extra_value != program.extra_value
+        };
+        if self.placements.is_full() || self.placements.iter().any(clashes) {
+            return false;
+        }
+        self.vacate(program.counters, &mut 0)
+            .is_some_and(|counter| {
+                self.placements
+                    .push(Placement {
+                        program: *program,
+                        owner,
+                        counter,
+                    })
+                    .is_ok()
+            })
+    }
+
+    /// Obtains one of `wanted`, by an augmenting path if none is free. Each call visits a new
+    /// counter, which bounds the recursion.
+    fn vacate(&mut self, wanted: u64, visited: &mut u64) -> Option<u8> {
+        if let Some(counter) = bits(wanted & self.free).next() {
+            self.free &= !(1 << (counter & 63));
+            return Some(counter);
+        }
+        while let Some(counter) = bits(wanted & self.available & !*visited).next() {
+            *visited |= 1 << (counter & 63);
+            let holder = self
+                .placements
+                .iter()
+                .position(|placed| placed.counter == counter)?;
+            if let Some(other) = self.vacate(self.placements.get(holder)?.program.counters, visited)
+            {
+                self.placements.get_mut(holder)?.counter = other;
+                return Some(counter);
+            }
+        }
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn can_place(events: &[u64], free: u64) -> bool {
+        let Some((first, rest)) = events.split_first() else {
+            return true;
+        };
+        bits(first & free).any(|counter| can_place(rest, free & !(1 << counter)))
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 2000, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn agrees_with_brute_force(available: u64, sets in prop::collection::vec(any::<(u64, u64)>(), 1..9)) {
+            let available = available & 0x7_0000_003F;
+            let mut allocation = Allocation::new(available);
+            let mut placed = std::vec::Vec::new();
+            for counters in sets.iter().map(|(a, b)| a & b) {
+                placed.push(counters);
+                let possible = can_place(&placed, available);
+                prop_assert_eq!(allocation.add(&Program { counters, ..Program::default() }, 0), possible);
+                if !possible {
+                    placed.pop();
+                }
+                let mut taken = 0;
+                for (placement, allowed) in allocation.placements.iter().zip(&placed) {
+                    prop_assert!((allowed & available & !taken) >> placement.counter & 1 == 1);
+                    taken |= 1 << placement.counter;
+                }
+                prop_assert_eq!(allocation.placements.len(), placed.len());
+            }
+        }
+    }
+}

@@ -1,0 +1,359 @@
+//! The counters that one user holds on one CPU, driven alike for every register scheme.
+//!
+//! A counter is *parked* when it is held but not counting. Its registers then stay marked, with
+//! the enable bit set and no ring, so that every other user still sees it as taken. *Freezing*
+//! is the quick pause of all counters around the driver's own work.
+
+use barepmc_events::{ANY_GENERAL, FIRST_FIXED, Pmu};
+use barepmc_wire::Scheme;
+
+use super::{
+    Allocation, PmuInfo,
+    allocate::{MAX_COUNTERS, Placement},
+    registers::{self, FIXED_CONTROL, Global, SELECT_ENABLE, SELECT_RINGS, bits, low_bits},
+};
+use crate::Hardware;
+
+/// One held counter.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Counter {
+    /// The number that its event had in the [`Allocation`].
+    pub(crate) owner: u8,
+    /// Numbered as in [`PmuInfo::counters`].
+    pub(crate) number: u8,
+    running: bool,
+    value_msr: u32,
+    control_msr: u32,
+    /// The select register, or a fixed counter's four control bits, while it runs.
+    control: u64,
+    /// The same while it is frozen, where there is no global control.
+    frozen: u64,
+    mask: u64,
+    /// The value that was last read or written.
+    last: u64,
+}
+
+// SAFETY, for every register access below: a `Bank` is made by `Bank::claim`, whose caller keeps it
+// in ring 0 on its CPU. Addresses come from that CPU's `PmuInfo`, and values from a `Program` that
+// was checked against it.
+fn read(hardware: &impl Hardware, register: u32) -> u64 {
+    // SAFETY: see above.
+    unsafe { hardware.read_msr(register) }
+}
+
+fn write(hardware: &impl Hardware, register: u32, value: u64) {
+    // SAFETY: see above.
+    unsafe { hardware.write_msr(register, value) }
+}
+
+impl Counter {
+    fn new(info: &PmuInfo, scheme: Scheme, placement: &Placement) -> Self {
+        let (number, select) = (placement.counter, placement.program.select);
+        let moved = |from: u64, to: u64| if select & from != 0 { to } else { 0 };
+        let (control_msr, control, width) = if number >= FIRST_FIXED {
+            let control = moved(registers::SELECT_KERNEL, registers::FIXED_KERNEL)
+                | moved(registers::SELECT_USER, registers::FIXED_USER)
+                | moved(registers::SELECT_INTERRUPT, registers::FIXED_INTERRUPT);
+            (FIXED_CONTROL, control, info.fixed_width)
+        } else {
+            // The bit is reserved in a P6's second select register.
+            let enable = if (scheme, number) == (Scheme::P6, 1) {
+                0
+            } else {
+                SELECT_ENABLE
+            };
+            (
+                registers::select(scheme, number),
+                select | enable,
+                info.width,
+            )
+        };
+        Self {
+            owner: placement.owner,
+            number,
+            running: false,
+            value_msr: registers::value(scheme, number),
+            control_msr,
+            control,
+            // KVM rebuilds its host event when the rings change, but not when the enable bit does.
+            frozen: control
+                & !if info.shares_enable() {
+                    SELECT_RINGS
+                } else {
+                    SELECT_ENABLE
+                },
+            mask: low_bits(width),
+            last: 0,
+        }
+    }
+
+    pub(crate) fn bit(&self) -> u64 {
+        1 << (self.number & 63)
+    }
+
+    /// The events since the last call, or since [`Counter::arm`].
+    #[inline]
+    pub(crate) fn advance(&mut self, hardware: &impl Hardware) -> u64 {
+        let value = read(hardware, self.value_msr) & self.mask;
+        value.wrapping_sub(core::mem::replace(&mut self.last, value)) & self.mask
+    }
+
+    /// Makes it overflow after `events` more, which must be from 1 to 2^31 - 1.
+    #[inline]
+    pub(crate) fn arm(&mut self, hardware: &impl Hardware, events: u32) {
+        self.last = u64::from(events).wrapping_neg() & self.mask;
+        write(hardware, self.value_msr, self.last);
+    }
+
+    /// For an armed counter, as of the last [`Counter::advance`]: the events since its overflow, or
+    /// else those still to go. The top bit tells on every scheme, with no status register to read.
+    #[inline]
+    pub(crate) fn overflow(&self) -> Result<u64, u32> {
+        if self.last <= self.mask >> 1 {
+            Ok(self.last)
+        } else {
+            Err((self.last as u32).wrapping_neg())
+        }
+    }
+
+    fn set_control(&self, hardware: &impl Hardware, value: u64) {
+        if self.number < FIRST_FIXED {
+            return write(hardware, self.control_msr, value);
+        }
+        let shift = registers::fixed_shift(self.number);
+        write(
+            hardware,
+            FIXED_CONTROL,
+            read(hardware, FIXED_CONTROL) & !(0xF << shift) | value << shift,
+        );
+    }
+
+    fn parked(&self) -> u64 {
+        // With no ring, a fixed counter's interrupt bit does nothing but mark it.
+        if self.number < FIRST_FIXED {
+            self.control & !SELECT_RINGS
+        } else {
+            registers::FIXED_INTERRUPT
+        }
+    }
+
+    /// Starts or parks it through its own register, at once.
+    pub(crate) fn set_counting(&self, hardware: &impl Hardware, counting: bool) {
+        self.set_control(
+            hardware,
+            if counting {
+                self.control
+            } else {
+                self.parked()
+            },
+        );
+    }
+}
+
+/// The held counters, in the order in which their events were added.
+#[derive(Debug)]
+pub(crate) struct Bank {
+    pub(crate) counters: heapless::Vec<Counter, MAX_COUNTERS>,
+    /// Present when the bank is frozen and thawed through it.
+    global: Option<Global>,
+    /// The global control register while frozen: other users' counters go on.
+    others: u64,
+    /// The same while thawed.
+    thawed: u64,
+    shares_enable: bool,
+}
+
+impl Bank {
+    pub(crate) const EMPTY: Self = Self {
+        counters: heapless::Vec::new(),
+        global: None,
+        others: 0,
+        thawed: 0,
+        shares_enable: false,
+    };
+
+    /// An empty allocation over the counters that nobody is using.
+    ///
+    /// # Safety
+    ///
+    /// The caller is in ring 0, on the CPU that `info` describes.
+    pub(crate) unsafe fn offer(hardware: &impl Hardware, info: &PmuInfo) -> Allocation {
+        // SAFETY: the caller's promise.
+        Allocation::new(info.counters & !unsafe { info.in_use(hardware) })
+    }
+
+    /// Takes the allocated counters, parked, into this empty bank. With `freezable` they are driven
+    /// by [`Bank::set_running`] and [`Bank::thaw`], and otherwise by [`Counter::set_counting`].
+    ///
+    /// # Safety
+    ///
+    /// The bank is used only in ring 0, on the CPU that `info` describes. The allocation came from
+    /// [`Bank::offer`] there, and nobody has taken a counter since.
+    pub(crate) unsafe fn claim(
+        &mut self,
+        hardware: &impl Hardware,
+        info: &PmuInfo,
+        allocation: &Allocation,
+        freezable: bool,
+    ) {
+        let Ok(scheme) = info.scheme else { return };
+        // SAFETY: the caller's promise.
+        let idle = info.counters & !unsafe { info.in_use(hardware) };
+        self.shares_enable = info.shares_enable();
+        if self.shares_enable {
+            // A stale event would start with the shared bit.
+            for counter in bits(idle & ANY_GENERAL) {
+                write(
+                    hardware,
+                    registers::select(scheme, counter),
+                    if counter == 0 { SELECT_ENABLE } else { 0 },
+                );
+            }
+        }
+        let global = registers::global(scheme);
+        if let Some(global) = global {
+            // Idle counters are let through, so that one taken later is not stopped by our writes.
+            self.thawed = read(hardware, global.control) | idle;
+            if matches!(info.pmu, Pmu::Nehalem | Pmu::Westmere)
+                && !info.hypervisor
+                && idle & 0xF == 0xF
+            {
+                reset_nehalem_counters(hardware, scheme, global);
+            }
+        }
+        let mut ours = 0;
+        for placement in &allocation.placements {
+            let mut counter = Counter::new(info, scheme, placement);
+            if placement.program.extra_msr != 0 {
+                write(
+                    hardware,
+                    placement.program.extra_msr,
+                    placement.program.extra_value,
+                );
+            }
+            counter.set_counting(hardware, false);
+            write(hardware, counter.value_msr, 0);
+            counter.advance(hardware);
+            ours |= counter.bit();
+            // Cannot fail: both hold MAX_COUNTERS.
+            let _ = self.counters.push(counter);
+        }
+        let Some(global) = global else { return };
+        if freezable {
+            self.global = Some(global);
+            self.thawed &= !ours;
+            self.others = self.thawed;
+        }
+        write(hardware, global.control, self.thawed);
+        write(hardware, global.clear_status, ours);
+        if freezable {
+            self.counters
+                .iter()
+                .for_each(|counter| counter.set_counting(hardware, true));
+        }
+    }
+
+    /// Says, while frozen, whether a counter is to run after the thaw.
+    pub(crate) fn set_running(&mut self, hardware: &impl Hardware, position: usize, running: bool) {
+        let Some(counter) = self.counters.get_mut(position) else {
+            return;
+        };
+        if core::mem::replace(&mut counter.running, running) == running {
+            return;
+        }
+        self.thawed ^= counter.bit();
+        if self.global.is_none() && !running {
+            counter.set_counting(hardware, false);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn freeze(&self, hardware: &impl Hardware) {
+        match self.global {
+            Some(global) => write(hardware, global.control, self.others),
+            None => self
+                .running()
+                .for_each(|counter| write(hardware, counter.control_msr, counter.frozen)),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn thaw(&self, hardware: &impl Hardware) {
+        match self.global {
+            Some(global) => write(hardware, global.control, self.thawed),
+            None => self
+                .running()
+                .for_each(|counter| write(hardware, counter.control_msr, counter.control)),
+        }
+    }
+
+    fn running(&self) -> impl Iterator<Item = &Counter> {
+        self.counters.iter().filter(|counter| counter.running)
+    }
+
+    /// Clears a counter's overflow in the status register, where there is one.
+    #[inline]
+    pub(crate) fn acknowledge(&self, hardware: &impl Hardware, counter: u8) {
+        if let Some(global) = self.global {
+            write(hardware, global.clear_status, 1 << (counter & 63));
+        }
+    }
+
+    /// Gives the counters back, which leaves the bank empty.
+    pub(crate) fn release(&mut self, hardware: &impl Hardware) {
+        for counter in &self.counters {
+            let holds_shared_bit = self.shares_enable && counter.number == 0;
+            counter.set_control(hardware, if holds_shared_bit { SELECT_ENABLE } else { 0 });
+        }
+        let [first, second] = [0, 1].map(|counter| registers::select(Scheme::P6, counter));
+        if self.shares_enable
+            && read(hardware, first) == SELECT_ENABLE
+            && read(hardware, second) == 0
+        {
+            write(hardware, first, 0);
+        }
+        if let Some(global) = self.global.take() {
+            let ours = self
+                .counters
+                .iter()
+                .fold(0, |set, counter| set | counter.bit());
+            write(hardware, global.control, self.others | ours);
+        }
+        self.counters.clear();
+        self.shares_enable = false;
+    }
+}
+
+/// The remedy for errata AAK100, AAP53 and BD53, without which a newly programmed counter may not
+/// count. It overwrites all four general counters, so it runs only when they are idle.
+fn reset_nehalem_counters(hardware: &impl Hardware, scheme: Scheme, global: Global) {
+    write(hardware, global.control, 0);
+    write(hardware, registers::PEBS_ENABLE, 0);
+    for (counter, select) in (0..).zip([0x43_00B5, 0x43_00D2, 0x43_00B1, 0x43_00B1]) {
+        write(hardware, registers::select(scheme, counter), select);
+        write(hardware, registers::value(scheme, counter), 0);
+    }
+    write(hardware, global.control, 0xF);
+    write(hardware, global.control, 0);
+    (0..4).for_each(|counter| write(hardware, registers::select(scheme, counter), 0));
+}
+
+/// Whether any of these armed counters has overflowed. It reads registers only, so it can interrupt
+/// code that is using their bank.
+///
+/// # Safety
+///
+/// The caller is in ring 0, on the CPU that `info` describes, which has these counters.
+pub(crate) unsafe fn any_overflowed(hardware: &impl Hardware, info: &PmuInfo, armed: u64) -> bool {
+    let Ok(scheme) = info.scheme else {
+        return false;
+    };
+    bits(armed).any(|counter| {
+        let width = if counter < FIRST_FIXED {
+            info.width
+        } else {
+            info.fixed_width
+        };
+        read(hardware, registers::value(scheme, counter)) & low_bits(width) <= low_bits(width) >> 1
+    })
+}

@@ -1,0 +1,13 @@
+//! One CPU's counters: finding them, encoding events for them, sharing them out and driving them.
+
+mod allocate;
+mod bank;
+mod detect;
+pub(crate) mod emulator;
+mod program;
+mod registers;
+
+pub(crate) use allocate::Allocation;
+pub(crate) use bank::{Bank, any_overflowed};
+pub use detect::PmuInfo;
+pub(crate) use program::{MAX_PERIOD, Program};

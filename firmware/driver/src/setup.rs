@@ -1,0 +1,110 @@
+//! What a kernel tells the driver once, at start-up.
+
+use barepmc_wire::armor::Armor;
+
+use crate::NmiTimer;
+
+/// The settings for [`Profiler::init`](crate::Profiler::init). By default: one CPU, no tasks, and
+/// counting only.
+#[derive(Clone, Copy)]
+#[must_use]
+pub struct Setup {
+    pub(crate) cpus: usize,
+    pub(crate) tasks: usize,
+    pub(crate) images: usize,
+    pub(crate) local_apic: Option<usize>,
+    pub(crate) nmi_timer: Option<&'static dyn NmiTimer>,
+    pub(crate) tick_rate: u32,
+    pub(crate) ticks_per_second: Option<u64>,
+    pub(crate) build_id: &'static [u8],
+    pub(crate) armor: Armor,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Setup {
+    /// The defaults.
+    pub const fn new() -> Self {
+        Self {
+            cpus: 1,
+            tasks: 0,
+            images: 16,
+            local_apic: None,
+            nmi_timer: None,
+            tick_rate: 0,
+            ticks_per_second: None,
+            build_id: &[],
+            armor: Armor::Binary,
+        }
+    }
+
+    /// How many CPUs [`Kernel::cpu`](crate::Kernel::cpu) numbers, up to 4,096.
+    pub const fn cpus(self, cpus: usize) -> Self {
+        Self { cpus, ..self }
+    }
+
+    /// How many tasks can live at once, for a kernel that calls the task hooks.
+    pub const fn tasks(self, tasks: usize) -> Self {
+        Self { tasks, ..self }
+    }
+
+    /// How many modules and programs can be loaded at once. The default is 16.
+    pub const fn images(self, images: usize) -> Self {
+        Self { images, ..self }
+    }
+
+    /// Lets the driver raise NMIs, both for sampling and to reach other CPUs. `address` is where
+    /// the local APIC's page is mapped, uncached and in every address space. It is not used on a
+    /// CPU in x2APIC mode.
+    pub const fn local_apic(self, address: usize) -> Self {
+        Self {
+            local_apic: Some(address),
+            ..self
+        }
+    }
+
+    /// A timer for time profiles, such as an [`IoApicTimer`](crate::IoApicTimer). It runs only while
+    /// time is being sampled.
+    pub const fn nmi_timer(self, timer: &'static dyn NmiTimer) -> Self {
+        Self {
+            nmi_timer: Some(timer),
+            ..self
+        }
+    }
+
+    /// Says that the kernel calls [`Profiler::timer_tick`](crate::Profiler::timer_tick) this often
+    /// on each CPU. Time profiles use it where there is no NMI timer.
+    pub const fn tick_rate(self, per_second: u32) -> Self {
+        Self {
+            tick_rate: per_second,
+            ..self
+        }
+    }
+
+    /// The rate of the time-stamp counter. Without it, `init` asks CPUID, or else spends 10 ms
+    /// measuring it against the PIT's speaker channel.
+    pub const fn ticks_per_second(self, ticks: u64) -> Self {
+        Self {
+            ticks_per_second: Some(ticks),
+            ..self
+        }
+    }
+
+    /// The kernel's GNU build id, bare or as the whole note. With it the host refuses any other
+    /// build's symbols; without it, only those of a build whose layout differs.
+    pub const fn build_id(self, build_id: &'static [u8]) -> Self {
+        Self { build_id, ..self }
+    }
+
+    /// Sends printable ASCII only, until a host asks in the other form.
+    pub const fn text_safe(self) -> Self {
+        Self {
+            armor: Armor::Text,
+            ..self
+        }
+    }
+}
