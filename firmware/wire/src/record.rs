@@ -177,6 +177,8 @@ pub struct Task {
     pub id: u64,
     /// The serial of the task that spawned it, or 0.
     pub parent: u32,
+    /// The clock when it was spawned. It shares only the images that its ancestors had by then.
+    pub spawned: u64,
     /// Its present name.
     pub name: TaskName,
     /// Whether per-task events measure it.

@@ -74,7 +74,8 @@ impl Drain {
         let backlog = Backlog::new(arena, arena.remaining() / 3)?;
         Some(Self {
             has_line: false,
-            description_is_due: false,
+            // Tells a host that is listening of the boot.
+            description_is_due: true,
             boot,
             outbox: Outbox::new(setup.armor, boot),
             receiver: Receiver::new(),
