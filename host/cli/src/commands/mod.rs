@@ -1,7 +1,9 @@
 //! The subcommands. Each is a module with a clap `Args` struct, whose doc comment is its help,
 //! and `pub fn run(args: Args) -> anyhow::Result<()>`.
 
+mod annotate;
 mod completions;
+mod diff;
 mod dump;
 mod export;
 mod man;
@@ -23,8 +25,10 @@ pub enum Command {
 
     // Reading recordings.
     Report(report::Args),
+    Annotate(annotate::Args),
     Export(export::Args),
     Dump(dump::Args),
+    Diff(diff::Args),
 
     // Testing.
     Qemu(qemu::Args),
@@ -47,7 +51,9 @@ impl Command {
             Self::Man(args) => man::run(args),
             Self::Qemu(args) => qemu::run(args),
             Self::Report(args) => report::run(args),
+            Self::Annotate(args) => annotate::run(args),
             Self::Export(args) => export::run(args),
+            Self::Diff(args) => diff::run(args),
         }
     }
 }

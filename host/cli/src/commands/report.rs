@@ -119,7 +119,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         bail!("--every needs the rate of the kernel's clock, which the recording lacks");
     }
     if args.naming.by == By::Line && !profile.has_lines() {
-        term::warn("no source lines are known; build with debug information (-g, or debug = true)");
+        term::warn(reading::NO_LINES);
     }
     if let Some(name) = &args.function {
         let mut chains = profile

@@ -14,6 +14,9 @@ pub use selection::Selection;
 
 use crate::term;
 
+pub const NO_LINES: &str =
+    "no source lines are known; build with debug information (-g, or debug = true)";
+
 /// Where the ELF files are.
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Symbols", about = None)]

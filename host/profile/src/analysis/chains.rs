@@ -335,7 +335,7 @@ pub(crate) fn labels_of(catalog: &Catalog, site: &Site, view: View) -> Vec<Label
 }
 
 /// A file with its folder, since half of all Rust files are called `mod.rs` or `lib.rs`.
-pub(super) fn short_path(path: &str) -> &str {
+pub(crate) fn short_path(path: &str) -> &str {
     let cut = path.rmatch_indices('/').nth(1);
     cut.map_or(path, |(at, _)| &path[at + 1..])
 }

@@ -20,10 +20,9 @@ pub(crate) enum FrameState {
     Frameless { slot: u64 },
     /// The function saved the frame-pointer register to use it for something else.
     Reused { slot: u64 },
-    /// No table covers the function, and its code sets up no frame.
-    NoPrologue,
-    /// Nothing is known.
-    Unknown,
+    /// No table covers the function. Its return address can lie no higher than `last_slot` unless
+    /// the frame pointer is its own.
+    Unknown { last_slot: u64 },
 }
 
 enum Table {
@@ -151,8 +150,8 @@ impl Elf {
 
     /// The state of the frame during the call that holds `address`, which need not be the start of
     /// an instruction.
-    pub fn frame_state_in_call(&self, address: LinkAddress) -> FrameState {
-        self.unwind.state(address.0).unwrap_or(FrameState::Unknown)
+    pub fn frame_state_in_call(&self, address: LinkAddress) -> Option<FrameState> {
+        self.unwind.state(address.0)
     }
 
     /// Many kernels discard their unwind tables. The usual prologue and `ret` need none.
@@ -162,29 +161,36 @@ impl Elf {
             return FrameState::Frameless { slot: 0 };
         }
         let Some(symbol) = self.symbols.at(address) else {
-            return FrameState::Unknown;
+            return FrameState::Unknown { last_slot: 0 };
         };
         let offset = address.0 - symbol.addresses.start;
         match self.prologue(symbol) {
+            _ if offset == 0 && symbol.is_function && !symbol.name.contains(".cold") => {
+                FrameState::Frameless { slot: 0 }
+            }
+            // Only `endbr` comes before a `push` this early.
             Some((push, _)) if push <= 4 && offset <= push => FrameState::Frameless { slot: 0 },
-            Some((push, set)) if push <= 4 && offset <= set => FrameState::Frameless { slot: 1 },
-            Some(_) => FrameState::Framed,
-            None if self.code(symbol.addresses.clone()).is_empty() => FrameState::Unknown,
-            None => FrameState::NoPrologue,
+            Some((push, set)) if push < offset && offset <= set => {
+                FrameState::Frameless { slot: 1 }
+            }
+            Some(_) => FrameState::Unknown { last_slot: 0 },
+            None => FrameState::Unknown {
+                last_slot: u64::MAX,
+            },
         }
     }
 
     /// The offsets of `push rbp` and `mov rbp, rsp` near the start of a function.
     fn prologue(&self, symbol: &Symbol) -> Option<(u64, u64)> {
         let code = self.code(symbol.addresses.clone());
-        let code = &code[..code.len().min(48)];
-        let push = code.iter().position(|&byte| byte == PUSH_FRAME_POINTER)?;
         let moves: [&[u8]; 2] = match self.word {
             4 => [&[0x89, 0xE5], &[0x8B, 0xEC]],
             _ => [&[0x48, 0x89, 0xE5], &[0x48, 0x8B, 0xEC]],
         };
-        let set =
-            (push..code.len()).find(|&at| moves.iter().any(|it| code[at..].starts_with(it)))?;
+        let is_move = |&at: &usize| moves.iter().any(|it| code[at..].starts_with(it));
+        // An early return may come before the pair, and other work between the two.
+        let set = (0..code.len().min(256)).find(is_move)?;
+        let push = (set.saturating_sub(24)..set).rfind(|&at| code[at] == PUSH_FRAME_POINTER)?;
         Some((push as u64, set as u64))
     }
 
@@ -200,7 +206,8 @@ impl Elf {
     }
 
     /// Whether the compiler was told to leave frame pointers out. Even then a few functions have
-    /// them, and even with them leaves may not, so this asks the functions that make calls.
+    /// them, and even with them leaves may not, so this asks the functions that make calls. It
+    /// weighs them by size, lest a table of interrupt stubs decide.
     pub fn lacks_frame_pointers(&self) -> bool {
         let (mut callers, mut framed) = (0, 0);
         for symbol in self.symbols.iter().filter(|symbol| symbol.is_function) {
@@ -216,8 +223,8 @@ impl Elf {
                 callee.is_some_and(|callee| callee.addresses.start == target.0)
             });
             if calls_a_function {
-                callers += 1;
-                framed += u32::from(self.prologue(symbol).is_some());
+                callers += code.len();
+                framed += self.prologue(symbol).map_or(0, |_| code.len());
             }
         }
         framed * 4 < callers

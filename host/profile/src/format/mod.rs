@@ -6,5 +6,6 @@ pub mod firefox;
 pub mod flamegraph;
 pub mod folded;
 pub mod gprof;
+pub mod listing;
 pub mod perf;
 pub mod report;

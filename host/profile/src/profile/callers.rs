@@ -78,7 +78,9 @@ impl Space<'_> {
             }
             frames.push((SiteKind::Return, address));
             let call = address.wrapping_sub(1);
-            let state = self.code(call).map(|(elf, at)| elf.frame_state_in_call(at));
+            let state = self
+                .code(call)
+                .and_then(|(elf, at)| elf.frame_state_in_call(at));
             hidden = matches!(state, Some(FrameState::Frameless { .. }));
             believed &= !matches!(state, Some(FrameState::Reused { .. }));
             believed &= !self.lacks_frame_pointers(call);
@@ -100,25 +102,24 @@ impl Space<'_> {
         };
         let first = walk.returns.first().copied();
         match elf.frame_state(address) {
-            FrameState::Framed | FrameState::Unknown => (Skipped::Nothing, true),
+            FrameState::Framed => (Skipped::Nothing, true),
             FrameState::Frameless { slot } => (word(slot), true),
             // Assembly code may set up a frame and not say so.
             FrameState::Reused { slot } if first.map(Skipped::Caller) == Some(word(slot)) => {
                 (Skipped::Nothing, true)
             }
             FrameState::Reused { slot } => (word(slot), false),
-            FrameState::NoPrologue if first.is_some_and(|it| self.returns_from(it, walk)) => {
+            // Without tables, only a direct call to this function proves a return address.
+            FrameState::Unknown { .. } if first.is_some_and(|it| self.returns_from(it, walk)) => {
                 (Skipped::Nothing, true)
             }
-            FrameState::NoPrologue => {
-                let calls = walk.words.iter().filter(|it| self.returns_from(it.1, walk));
-                let is_entry =
-                    |it: &crate::elf::Symbol| it.is_function && it.addresses.start == address.0;
-                match calls.min() {
-                    _ if elf.symbols.at(address).is_some_and(is_entry) => (word(0), true),
-                    Some(word) => (Skipped::Caller(word.1), true),
-                    None => (Skipped::Nothing, true),
-                }
+            FrameState::Unknown { last_slot } => {
+                let words = walk.words.iter().filter(|it| u64::from(it.0) <= last_slot);
+                let call = words.filter(|it| self.returns_from(it.1, walk)).min();
+                (
+                    call.map_or(Skipped::Nothing, |it| Skipped::Caller(it.1)),
+                    true,
+                )
             }
         }
     }

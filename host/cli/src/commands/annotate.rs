@@ -1,0 +1,121 @@
+//! `barepmc annotate`.
+
+use std::path::PathBuf;
+
+use anyhow::bail;
+use barepmc_profile::analysis::Subject;
+use barepmc_profile::format::listing::{self, Sources};
+use serde_json::{Value, json};
+
+use crate::reading::{self, Selection, Symbols};
+use crate::term;
+
+const EXAMPLES: &str = "\
+Examples:
+  barepmc annotate barepmc.data
+  barepmc annotate barepmc.data three_quarters --whole
+  barepmc annotate serial.log memcpy --elf kernel.elf --source-root ~/src/kernel";
+
+/// Show a function's source lines and instructions, each with its share of the samples
+#[derive(clap::Args, Clone, Default)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The recording
+    #[arg(default_value = "barepmc.data")]
+    pub file: PathBuf,
+
+    /// The function, or the end of its path [default: the hottest]
+    pub function: Option<String>,
+
+    /// With no function named, show every one with this share of the samples
+    #[arg(long, value_name = "PERCENT", default_value = "10", conflicts_with = "function",
+        value_parser = reading::percentage)]
+    pub threshold: f64,
+
+    /// Also show the code that lies far from any sample
+    #[arg(long)]
+    pub whole: bool,
+
+    /// Look for source files in this folder first; may be repeated
+    #[arg(long = "source-root", value_name = "FOLDER")]
+    pub source_roots: Vec<PathBuf>,
+
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+
+    /// Write to this file instead of standard output
+    #[arg(short, long, value_name = "PATH")]
+    pub output: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub selection: Selection,
+
+    #[command(flatten)]
+    pub symbols: Symbols,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    if let Some(root) = args.source_roots.iter().find(|root| !root.is_dir()) {
+        bail!("cannot search {}: it is not a folder", root.display());
+    }
+    let profile = reading::load(&args.file, &args.symbols, &args.selection, false)?;
+    reading::warn(&profile);
+    let named = args.function.as_deref().map(Subject::Named);
+    let subject = named.unwrap_or(Subject::Hottest(args.threshold));
+    let events = profile.events.iter();
+    let events: Vec<_> = events
+        .map(|it| (it, profile.annotate(it, subject)))
+        .collect();
+    if events.iter().all(|(_, functions)| functions.is_empty()) {
+        match &args.function {
+            Some(name) => bail!(
+                "no sample was taken in a function called `{name}`\n\
+                 help: `barepmc report` lists them; the end of a path is enough"
+            ),
+            None => bail!(
+                "no sample was taken in a known function\n\
+                 help: pass the unstripped ELF file with --elf"
+            ),
+        }
+    }
+
+    let mut sources = Sources::new(args.source_roots.clone());
+    let inputs: Vec<_> = profile.elf_paths().chain([&*args.file]).collect();
+    reading::write_to(args.output.as_deref(), &inputs, |out| {
+        if args.json {
+            let events = events.iter().map(|(event, functions)| {
+                let functions = functions
+                    .iter()
+                    .map(|it| listing::to_json(it, &mut sources));
+                let functions: Value = functions.collect();
+                json!({"name": event.name, "samples": event.samples, "functions": functions})
+            });
+            let all = json!({"source": profile.source_name(), "events": events.collect::<Value>()});
+            return writeln!(out, "{all:#}");
+        }
+        writeln!(out, "Source:  {}", profile.description())?;
+        for (event, functions) in &events {
+            writeln!(out, "\nEvent:   {}", event.description())?;
+            for function in functions {
+                listing::write_text(function, event.samples, args.whole, &mut sources, out)?;
+            }
+        }
+        Ok(())
+    })?;
+
+    let mut missing = sources.missing();
+    missing.retain(|file| !file.starts_with("/rustc/"));
+    if !profile.has_lines() {
+        term::warn(reading::NO_LINES);
+    } else if let [first, rest @ ..] = &missing[..] {
+        let others = match rest.len() {
+            0 => String::new(),
+            count => format!(" and {count} more"),
+        };
+        term::warn(format!(
+            "cannot find the source file {first}{others}; try --source-root"
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,179 @@
+//! A function's machine code, with the samples and source line of each instruction.
+
+use std::{cmp::Reverse, collections::BTreeMap, ops::Range};
+
+use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter, OpKind};
+
+use super::tree::is_called;
+use crate::{
+    EventProfile, Profile,
+    elf::{Elf, LinkAddress},
+    profile::BinaryId,
+    text::{percent, printable},
+};
+
+/// A function that an instruction belongs to, and the line that it had reached.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct Location {
+    /// The function.
+    pub function: String,
+    /// The source file, as the compiler named it.
+    pub file: Option<String>,
+    /// The line.
+    pub line: Option<u32>,
+}
+
+/// One instruction.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Instruction {
+    /// Its address in the ELF file.
+    pub address: u64,
+    /// Its disassembly, in Intel syntax.
+    pub text: String,
+    /// The samples taken as it was about to run.
+    pub samples: u64,
+    /// The function that holds it, then those inlined there.
+    pub locations: Vec<Location>,
+}
+
+/// One function of the symbol table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Annotation {
+    /// Its name.
+    pub function: String,
+    /// Its image's name.
+    pub image: String,
+    /// The samples in it, inlined code included.
+    pub samples: u64,
+    /// Its code.
+    pub instructions: Vec<Instruction>,
+}
+
+/// Which functions to annotate.
+#[derive(Clone, Copy, Debug)]
+pub enum Subject<'a> {
+    /// Those of this name, and those into which one of this name was inlined and sampled.
+    Named(&'a str),
+    /// The hottest, and any other with this percentage of the samples.
+    Hottest(f64),
+}
+
+struct Sampled {
+    addresses: Range<u64>,
+    samples: BTreeMap<u64, u64>,
+    is_named: bool,
+}
+
+impl Profile {
+    /// The code of sampled functions, the hottest first.
+    pub fn annotate(&self, event: &EventProfile, subject: Subject) -> Vec<Annotation> {
+        let catalog = &*self.catalog;
+        let mut functions = BTreeMap::<(Option<BinaryId>, u64), Sampled>::new();
+        for (stack, weight) in event.stacks() {
+            let site = catalog.leaf(stack);
+            let Some(symbol) = catalog.symbol(site) else {
+                continue;
+            };
+            let key = (site.binary, symbol.addresses.start);
+            let function = functions.entry(key).or_insert_with(|| Sampled {
+                addresses: symbol.addresses.clone(),
+                samples: BTreeMap::new(),
+                is_named: false,
+            });
+            *function.samples.entry(site.address.0).or_default() += weight;
+            if let Subject::Named(name) = subject {
+                let mut names = site.frames.iter().map(|it| &catalog[it.function].name);
+                function.is_named |= names.any(|full| is_called(full, name));
+            }
+        }
+        let total = |function: &Sampled| function.samples.values().sum::<u64>();
+        let mut functions: Vec<_> = functions.into_iter().collect();
+        functions.sort_by_cached_key(|(_, function)| Reverse(total(function)));
+        let mut annotations = Vec::new();
+        for (rank, ((binary, _), function)) in functions.into_iter().enumerate() {
+            let samples = total(&function);
+            let wanted = match subject {
+                Subject::Named(_) => function.is_named,
+                Subject::Hottest(least) => rank == 0 || percent(samples, event.samples) >= least,
+            };
+            if let Some(elf) = catalog.elf(binary).filter(|_| wanted) {
+                annotations.push(Annotation {
+                    function: name_at(elf, function.addresses.start),
+                    image: catalog.binary_name(binary).to_owned(),
+                    samples,
+                    instructions: disassemble(elf, &function),
+                });
+            }
+        }
+        annotations
+    }
+}
+
+fn name_at(elf: &Elf, address: u64) -> String {
+    let outermost = elf.frames(LinkAddress(address)).into_iter().next();
+    outermost.and_then(|frame| frame.name).unwrap_or_default()
+}
+
+fn disassemble(elf: &Elf, function: &Sampled) -> Vec<Instruction> {
+    let mut formatter = IntelFormatter::new();
+    let options = formatter.options_mut();
+    options.set_hex_prefix("0x");
+    options.set_hex_suffix("");
+    options.set_uppercase_hex(false);
+    options.set_branch_leading_zeros(false);
+    options.set_show_branch_size(false);
+    options.set_space_after_operand_separator(true);
+    options.set_first_operand_char_index(7);
+
+    let Range { start, end } = function.addresses;
+    // A sample always lies at the start of an instruction. Decoding afresh from each one keeps
+    // data among the code from hiding it.
+    let mut starts: Vec<_> = [start]
+        .into_iter()
+        .chain(function.samples.keys().copied())
+        .collect();
+    starts.push(end);
+    starts.dedup();
+    let mut instructions = Vec::new();
+    let mut add = |address, text| {
+        let locations = elf
+            .frames(LinkAddress(address))
+            .into_iter()
+            .map(|frame| Location {
+                function: frame.name.unwrap_or_default(),
+                file: frame.file.map(|file| printable(&file).into_owned()),
+                line: frame.line,
+            });
+        instructions.push(Instruction {
+            address,
+            text,
+            samples: function.samples.get(&address).copied().unwrap_or(0),
+            locations: locations.collect(),
+        });
+    };
+    for run in starts.windows(2) {
+        let code = elf.code(run[0]..run[1]);
+        if code.is_empty() {
+            add(run[0], "(the file holds no code)".to_owned());
+        }
+        for decoded in Decoder::with_ip(u32::from(elf.word) * 8, code, run[0], DecoderOptions::NONE)
+        {
+            let mut text = String::new();
+            formatter.format(&decoded, &mut text);
+            let is_branch = matches!(
+                decoded.op0_kind(),
+                OpKind::NearBranch32 | OpKind::NearBranch64
+            );
+            let target = decoded.near_branch_target();
+            if is_branch && !(start + 1..end).contains(&target) && elf.is_code(LinkAddress(target))
+            {
+                text += &format!(" <{}>", name_at(elf, target));
+            }
+            add(decoded.ip(), text);
+        }
+    }
+    instructions
+}

@@ -1,0 +1,88 @@
+//! A sample at any instruction gets its true callers: none skipped, invented or doubled.
+
+use barepmc_profile::{
+    Profile,
+    synthetic::Builder,
+    wire::{NodeKind, WalkEnd},
+};
+
+use crate::{assert_warns, chains, compile, hex, names, profile, run, with_elfs};
+
+/// A sample at every instruction that `stepped.c` runs, with `slots` words of its stack.
+fn step_through(flags: &str, slots: usize) -> Profile {
+    let folder = tempfile::tempdir().unwrap();
+    let program = compile("stepped.c", flags, folder.path().join("stepped"));
+    let output = run(&program, "", &[]);
+    let mut lines = output
+        .lines()
+        .map(|line| Vec::from_iter(line.split(' ').map(hex)));
+    let anchors = lines.next().unwrap();
+    let mut stream = Builder::new().sampled("steps", 1);
+    (stream.hello.code_anchor, stream.hello.data_anchor) = (anchors[0], anchors[1]);
+    for line in lines {
+        let mut nodes = vec![(NodeKind::Root(WalkEnd::Complete), 0)];
+        nodes.extend(line[5..].iter().rev().map(|&it| (NodeKind::Return, it)));
+        nodes.extend(
+            (0..)
+                .map(NodeKind::StackWord)
+                .zip(line[1..][..slots].to_vec()),
+        );
+        nodes.push((NodeKind::Interrupted, line[0]));
+        stream.sample_nodes(&nodes, 1);
+    }
+    profile(&stream.load(), with_elfs(&[&program])).unwrap()
+}
+
+const TRUTH: [&str; 7] = [
+    "main",
+    "main;outer",
+    "main;outer;middle",
+    "main;outer;middle;inlined",
+    "main;outer;middle;inlined;inner",
+    "main;outer;middle;inlined;inner;wide_leaf",
+    "main;outer;middle;leaf",
+];
+
+#[test]
+fn every_instruction_has_its_true_chain() {
+    for flags in [
+        "-g -fPIE -pie",
+        "-g -fno-PIE -no-pie -fcf-protection",
+        "-g -O0",
+        "-g -gz -fno-asynchronous-unwind-tables",
+    ] {
+        let profile = step_through(flags, 4);
+        assert_eq!(names(&profile), TRUTH, "with {flags}");
+        assert_eq!(profile.diagnostics.dubious_frames, 0, "with {flags}");
+    }
+}
+
+#[test]
+fn the_code_itself_serves_where_there_are_no_tables() {
+    let profile = step_through("-fno-asynchronous-unwind-tables", 4);
+    let mut truth = TRUTH.map(|chain| chain.replace(";inlined", "")).to_vec();
+    truth.dedup();
+    assert_eq!(names(&profile), truth);
+}
+
+#[test]
+fn a_caller_that_was_not_captured_is_marked_and_not_skipped() {
+    let profile = step_through("-g", 0);
+    let chains = chains(&profile);
+    assert_eq!(chains["main;outer;[missing frame];leaf"], 2);
+    assert!(!chains.contains_key("main;outer;leaf"));
+    assert!(profile.diagnostics.missing_callers >= 2);
+    assert_warns(&profile, "lack callers");
+}
+
+#[test]
+fn a_leaf_that_reuses_the_frame_pointer_keeps_only_its_own_caller() {
+    let profile = step_through("-g -DREUSE_FRAME_POINTER", 4);
+    let chains = chains(&profile);
+    // Before the `push` and after the `pop`, the register is sound.
+    assert!(chains.contains_key("main;outer;middle;inlined;inner;wide_leaf"));
+    assert!(chains.contains_key("inner;wide_leaf"));
+    let is_true = |chain: &String| TRUTH.iter().any(|truth| truth.ends_with(chain));
+    assert!(chains.keys().all(is_true), "{chains:?}");
+    assert!(profile.diagnostics.dubious_frames >= 3);
+}

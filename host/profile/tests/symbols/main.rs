@@ -1,0 +1,79 @@
+//! Names and callers, checked against what gcc and binutils make of small programs.
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+
+mod callers;
+mod images;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use barepmc_profile::{
+    Filter, Profile, SymbolError, SymbolOptions, Symbolizer, analysis::View, recording::Recording,
+};
+
+/// Runs a program with `words`, split at spaces, and `paths`, and gives its output.
+fn run(program: impl AsRef<Path>, words: &str, paths: &[&Path]) -> String {
+    let mut command = Command::new(program.as_ref());
+    let output = command.args(words.split_whitespace()).args(paths).output();
+    let output = output.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{command:?}: {errors}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn compile(source: &str, flags: &str, output: PathBuf) -> PathBuf {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/symbols");
+    let flags = format!("-O2 -fno-omit-frame-pointer -fno-stack-protector {flags} -o");
+    run("gcc", &flags, &[&output, &folder.join(source)]);
+    output
+}
+
+fn hex(text: &str) -> u64 {
+    u64::from_str_radix(text, 16).unwrap()
+}
+
+/// The address of each defined symbol, according to `nm`.
+fn addresses(elf: &Path) -> BTreeMap<String, u64> {
+    let symbol = |line: &str| {
+        let words: Vec<_> = line.split(' ').collect();
+        (words[2].to_owned(), hex(words[0]))
+    };
+    run("nm", "--defined-only", &[elf])
+        .lines()
+        .map(symbol)
+        .collect()
+}
+
+fn with_elfs(elfs: &[&Path]) -> SymbolOptions {
+    SymbolOptions {
+        elfs: elfs.iter().map(|&elf| elf.to_owned()).collect(),
+        ..SymbolOptions::default()
+    }
+}
+
+fn profile(recording: &Recording, options: SymbolOptions) -> Result<Profile, SymbolError> {
+    Symbolizer::new(options)?.profile(recording, &Filter::default())
+}
+
+/// Each chain as `outer;inner`, with its samples.
+fn chains(profile: &Profile) -> BTreeMap<String, u64> {
+    let chains = profile.chains(&profile.events[0], View::default());
+    let folded = chains.iter().map(|(chain, samples)| {
+        let names: Vec<_> = chain.map(|label| label.name.as_str()).collect();
+        (names.join(";"), samples)
+    });
+    folded.collect()
+}
+
+fn names(profile: &Profile) -> Vec<String> {
+    chains(profile).into_keys().collect()
+}
+
+#[track_caller]
+fn assert_warns(profile: &Profile, text: &str) {
+    let warnings = &profile.warnings;
+    assert!(warnings.iter().any(|it| it.contains(text)), "{warnings:?}");
+}
