@@ -1,0 +1,113 @@
+//! The serial line, which text and the profiler's frames share.
+
+use core::fmt::{self, Write};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use barepmc::{Line, Uart16550};
+use spin::Once;
+use spin::mutex::{SpinMutex, SpinMutexGuard};
+
+use crate::{Options, Verdict};
+
+static UART: Once<Uart16550> = Once::new();
+/// Held while bytes go into the FIFO, which two CPUs that both saw it empty would overrun.
+static FIFO: SpinMutex<()> = SpinMutex::new(());
+/// Held for a whole message, so that those of two CPUs do not mix. Frames may still come between.
+static TEXT: SpinMutex<()> = SpinMutex::new(());
+static SEIZED: AtomicBool = AtomicBool::new(false);
+
+/// Prints to the serial line. Not for interrupt handlers.
+#[macro_export]
+macro_rules! print {
+    ($($argument:tt)*) => { $crate::console::print(format_args!($($argument)*)) };
+}
+
+/// Prints a line to the serial line. Not for interrupt handlers.
+#[macro_export]
+macro_rules! println {
+    () => { $crate::print!("\n") };
+    ($($argument:tt)*) => { $crate::print!("{}\n", format_args!($($argument)*)) };
+}
+
+pub(crate) fn init(options: &Options) {
+    // SAFETY: this is ring 0, and the user says that the port is a UART's.
+    let open = |port| unsafe { Uart16550::init(port, options.baud) };
+    let chosen = open(options.port);
+    if let Some(uart) = chosen.or_else(|| open(Uart16550::COM1)) {
+        UART.call_once(|| uart);
+    }
+    if chosen.is_none() {
+        println!(
+            "demo: there is no UART at port {:#x}; name one with port=",
+            options.port
+        );
+        crate::exit(Verdict::Fail);
+    }
+}
+
+/// Ignores the locks from now on, since a CPU that has panicked may hold them.
+pub(crate) fn seize() {
+    SEIZED.store(true, Relaxed);
+}
+
+fn take_turn(lock: &SpinMutex<()>) -> Option<SpinMutexGuard<'_, ()>> {
+    (!SEIZED.load(Relaxed)).then(|| lock.lock())
+}
+
+fn uart() -> Uart16550 {
+    // SAFETY: this is ring 0. Until the command line is read, COM1 is the best guess.
+    UART.get()
+        .copied()
+        .unwrap_or(unsafe { Uart16550::at(Uart16550::COM1) })
+}
+
+/// The UART, for any number of CPUs at once.
+pub struct Serial;
+
+impl Line for Serial {
+    fn send(&mut self, bytes: &[u8]) -> usize {
+        let _turn = take_turn(&FIFO);
+        uart().send(bytes)
+    }
+
+    fn receive(&mut self) -> Option<u8> {
+        uart().receive()
+    }
+
+    fn is_idle(&mut self) -> bool {
+        uart().is_idle()
+    }
+}
+
+impl Serial {
+    fn send_all(&mut self, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            bytes = &bytes[self.send(bytes)..];
+        }
+    }
+}
+
+impl Write for Serial {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        for (index, line) in text.split('\n').enumerate() {
+            if index > 0 {
+                self.send_all(b"\r\n");
+            }
+            self.send_all(line.as_bytes());
+        }
+        Ok(())
+    }
+}
+
+/// What [`print!`] calls.
+pub fn print(text: fmt::Arguments) {
+    let _turn = take_turn(&TEXT);
+    let _ = Serial.write_fmt(text);
+}
+
+/// Waits until the last byte has left.
+pub(crate) fn flush() {
+    while !Serial.is_idle() {
+        core::hint::spin_loop();
+    }
+}

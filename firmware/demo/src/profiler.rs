@@ -1,0 +1,136 @@
+//! The kernel's side of barepmc.
+
+use core::ops::Range;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use barepmc::{Image, IoApicTimer, Kernel, Privilege, Probe, Profiler, Registers, Setup, Task};
+use spin::Once;
+
+use crate::console::Serial;
+use crate::topology::Route;
+use crate::{apic, current_cpu, memory, options, scheduler, smp};
+
+/// The kernel's profiler.
+pub static PROFILER: Profiler<DemoKernel> = Profiler::new(DemoKernel);
+static HAS_PMU: AtomicBool = AtomicBool::new(false);
+
+/// Answers the driver's questions.
+pub struct DemoKernel;
+
+// SAFETY: each method only reads registers and atomics. Stacks are always mapped and never freed.
+unsafe impl Kernel for DemoKernel {
+    #[inline]
+    fn cpu(&self) -> usize {
+        current_cpu()
+    }
+
+    #[inline]
+    fn stack(&self, address: usize, _: Privilege) -> Option<Range<usize>> {
+        memory::stack_holding(address)
+    }
+
+    #[inline]
+    fn user_registers(&self) -> Option<Registers> {
+        scheduler::with_user_frame(|frame| Registers {
+            frame_pointer: frame.bp,
+            instruction_pointer: frame.ip,
+            code_segment: frame.cs,
+            flags: frame.flags,
+            stack_pointer: frame.sp,
+        })
+    }
+}
+
+// The kernel has no NMI source of its own. The driver counts any NMI that is not its own.
+barepmc::nmi_entry!(pub(crate) nmi_entry, |registers| {
+    let _ = PROFILER.handle_nmi(registers);
+});
+
+fn build_id() -> &'static [u8] {
+    unsafe extern "C" {
+        static build_id_note: u8;
+        static build_id_note_end: u8;
+    }
+    let (start, end) = (&raw const build_id_note, &raw const build_id_note_end);
+    // SAFETY: the linker script puts these two symbols around the read-only note.
+    unsafe { core::slice::from_raw_parts(start, end.addr() - start.addr()) }
+}
+
+pub(crate) fn init(pit: Option<Route>) {
+    static TIMER: Once<IoApicTimer> = Once::new();
+    let mut setup = Setup::new()
+        .cpus(smp::cpu_count())
+        .tasks(4 * scheduler::MAX_TASKS)
+        .local_apic(apic::page().unwrap_or(0))
+        .build_id(build_id());
+    if let Some(Route { io_apic, pin }) = pit {
+        // SAFETY: the I/O APIC is mapped, and the kernel uses neither it nor the PIT's channel 0.
+        setup = setup.nmi_timer(TIMER.call_once(|| unsafe { IoApicTimer::pit(io_apic, pin) }));
+    }
+    if options().text {
+        setup = setup.text_safe();
+    }
+    // An emulated CPU that is pumping may be held up for long, while the others' rings fill.
+    let spare = (smp::cpu_count() * (4 << 20)).min(memory::available() / 2);
+    let memory = memory::allocate(setup.minimum_bytes() + spare);
+    // SAFETY: only ring 0 calls the profiler, the APIC's address comes from the CPU, and the IDT
+    // already leads to `nmi_entry`.
+    unsafe { PROFILER.init(memory, setup) }
+        .unwrap_or_else(|error| panic!("cannot set the profiler up: {error}"));
+}
+
+pub(crate) fn add_cpu() {
+    let pmu = PROFILER
+        .add_cpu()
+        .unwrap_or_else(|error| panic!("cannot add this CPU to the profiler: {error}"));
+    HAS_PMU.fetch_or(pmu.scheme.is_ok(), Relaxed);
+}
+
+/// Whether any CPU has performance counters.
+pub fn has_pmu() -> bool {
+    HAS_PMU.load(Relaxed)
+}
+
+/// Returns once a measurement runs: the kernel's own if the command line says `auto`, or else the
+/// one that a host asks for.
+pub fn begin() {
+    if options().auto {
+        PROFILER
+            .start(&[Probe::profile()])
+            .unwrap_or_else(|error| panic!("cannot start a profile: {error}"));
+        return;
+    }
+    // An error means that a host went away while its measurement was starting.
+    while PROFILER.wait_for_host(&mut Serial, u32::MAX).is_err() {}
+}
+
+/// Sends what the line has room for, and takes the host's requests.
+pub fn pump() {
+    PROFILER.pump(&mut Serial);
+}
+
+/// Ends the measurement, if there is one, and sends the rest of it.
+pub fn finish() {
+    // A line that takes nothing would not take a message about it either.
+    let _ = PROFILER.finish(&mut Serial);
+}
+
+/// Only for the panic handler of the first CPU to panic.
+pub(crate) fn finish_after_panic() {
+    // SAFETY: the panicking code does not resume. Only CPU 0 calls `begin` and `finish`, and the
+    // other CPUs are asleep then.
+    let _ = unsafe { PROFILER.finish_after_panic(&mut Serial) };
+}
+
+pub(crate) fn program_loaded(
+    task: Task,
+    file_name: &str,
+    addresses: Range<usize>,
+    build_id: &[u8],
+) {
+    PROFILER.image_loaded(
+        &Image::new(file_name, addresses)
+            .in_task(task)
+            .build_id(build_id),
+    );
+}

@@ -1,0 +1,125 @@
+//! Starting the other CPUs, and giving them work. They sleep in between.
+
+use core::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use heapless::Vec;
+use spin::{Once, mutex::SpinMutex};
+
+use crate::apic::{self, Signal};
+use crate::arch::{self, descriptors};
+use crate::memory::{self, PAGE_SIZE};
+use crate::multiboot::BootInfo;
+use crate::{profiler, trap::vector};
+
+/// How many CPUs the kernel can start.
+pub const MAX_CPUS: usize = 256;
+const START_TIMEOUT_SECONDS: u32 = 60;
+
+/// By CPU index. The boot CPU comes first.
+static APIC_IDS: Once<Vec<u32, MAX_CPUS>> = Once::new();
+/// Each CPU's entry code takes its stack from here.
+pub(crate) static NEXT_STACK_TOP: AtomicUsize = AtomicUsize::new(0);
+
+type Job = &'static (dyn Fn() + Sync);
+static JOB: SpinMutex<Job> = SpinMutex::new(&|| ());
+/// How many jobs there have been.
+static JOBS: AtomicUsize = AtomicUsize::new(0);
+/// How many of the other CPUs have yet to finish the job, or to start.
+static BUSY: AtomicUsize = AtomicUsize::new(0);
+
+fn apic_ids() -> &'static [u32] {
+    APIC_IDS.get().map_or(&[], |ids| ids)
+}
+
+/// How many CPUs run.
+pub fn cpu_count() -> usize {
+    apic_ids().len()
+}
+
+/// Gives each CPU its index.
+pub(crate) fn init(listed: &[u32]) {
+    let own = apic::id();
+    let others = listed.iter().copied().filter(|&id| id != own);
+    APIC_IDS.call_once(|| [own].into_iter().chain(others).take(MAX_CPUS).collect());
+}
+
+pub(crate) fn start_other_cpus(boot: &BootInfo) {
+    let others = &apic_ids()[1..];
+    if others.is_empty() {
+        return;
+    }
+    let module = boot.module.clone().unwrap_or_default();
+    let page = (PAGE_SIZE..0xA_0000)
+        .step_by(PAGE_SIZE)
+        .filter(|&page| page + PAGE_SIZE <= module.start || module.end <= page)
+        .find(|&page| {
+            boot.memory
+                .iter()
+                .any(|free| free.start <= page && page + PAGE_SIZE <= free.end)
+        })
+        .expect("no memory below 640 KiB in which to start the other CPUs");
+    let code = arch::trampoline_code();
+    // SAFETY: the page is free, and the allocator uses only memory above the kernel.
+    unsafe { (page as *mut u8).copy_from_nonoverlapping(code.as_ptr(), code.len()) };
+    NEXT_STACK_TOP.store(memory::allocate_stacks(others.len()), SeqCst);
+    BUSY.store(others.len(), SeqCst);
+
+    for (signal, pause) in [
+        (Signal::Init, 10),
+        (Signal::Startup(page), 1),
+        (Signal::Startup(page), 1),
+    ] {
+        others.iter().for_each(|&id| apic::send(id, signal));
+        apic::sleep_milliseconds(pause);
+    }
+    for _ in 0..START_TIMEOUT_SECONDS * 1000 {
+        if BUSY.load(SeqCst) == 0 {
+            return;
+        }
+        apic::sleep_milliseconds(1);
+    }
+    panic!(
+        "{} of the CPUs that ACPI lists did not start",
+        BUSY.load(SeqCst)
+    );
+}
+
+pub(crate) extern "C" fn other_cpu() -> ! {
+    descriptors::load();
+    apic::enable();
+    let own = apic::id();
+    let index = apic_ids().iter().position(|&id| id == own);
+    descriptors::load_task_state(index.expect("a CPU started that ACPI does not list"));
+    profiler::add_cpu();
+    let mut done = 0;
+    loop {
+        BUSY.fetch_sub(1, SeqCst);
+        arch::sleep_until(|| JOBS.load(SeqCst) != done);
+        done += 1;
+        let job = *JOB.lock();
+        job();
+    }
+}
+
+/// Ends a CPU's sleep.
+pub(crate) fn wake(cpu: usize) {
+    apic::send(apic_ids()[cpu], Signal::Interrupt(vector::WAKE));
+}
+
+/// Runs `job` on every CPU at once, and pumps the line until all are done. For CPU 0 only.
+pub fn on_every_cpu(job: impl Fn() + Sync) {
+    assert!(
+        crate::current_cpu() == 0 && BUSY.load(SeqCst) == 0,
+        "jobs cannot be nested"
+    );
+    // SAFETY: only the lifetime changes, and this function outlasts every use of the reference.
+    *JOB.lock() = unsafe { core::mem::transmute::<&(dyn Fn() + Sync), Job>(&job) };
+    BUSY.store(cpu_count() - 1, SeqCst);
+    JOBS.fetch_add(1, SeqCst);
+    (1..cpu_count()).for_each(wake);
+    job();
+    while BUSY.load(SeqCst) != 0 {
+        profiler::pump();
+        apic::sleep_milliseconds(1);
+    }
+}

@@ -1,0 +1,83 @@
+//! Work whose profile is known beforehand.
+//!
+//! The functions that an answer names are exported, so that their names are short and no two are
+//! merged. Their inner loops are in assembly, so that both widths retire the same instructions.
+
+mod counting;
+mod memory;
+mod mix;
+mod split;
+mod stacks;
+mod stress;
+mod tasks;
+
+use crate::clock::Deadline;
+use crate::{Options, profiler, smp};
+
+/// A workload.
+pub struct Workload {
+    /// Its name on the command line.
+    pub name: &'static str,
+    default_rounds: usize,
+    body: fn(usize),
+}
+
+const fn workload(name: &'static str, default_rounds: usize, body: fn(usize)) -> Workload {
+    Workload {
+        name,
+        default_rounds,
+        body,
+    }
+}
+
+/// Every workload. The first is the default.
+pub const ALL: &[Workload] = &[
+    workload("mix", 100, mix::mix),
+    workload("split", 25, split::split),
+    workload("masked", 25, split::masked),
+    workload("chatty", 25, split::chatty),
+    workload("deep", 25, stacks::deep),
+    workload("leaf", 25, stacks::leaf),
+    workload("wide", 100, stacks::wide),
+    workload("cache", 20, memory::cache),
+    workload("steady", 2000, memory::steady),
+    workload("loop", 1, counting::known_loop),
+    workload("interrupts", 1, counting::interrupts),
+    workload("tasks", 40, tasks::tasks),
+    workload("serve", 1, tasks::serve),
+    workload("user", 40, tasks::user),
+    workload("stress", 100, stress::stress),
+];
+
+impl Workload {
+    /// Runs it once, from CPU 0.
+    pub fn run(&self, options: &Options) {
+        (self.body)(options.rounds.map_or(self.default_rounds, Into::into));
+    }
+}
+
+/// Runs `round` this many times on every CPU, and pumps the line after each.
+///
+/// A timer takes a thousand samples a second however fast the CPU is. So that it takes enough, the
+/// rounds are repeated for two seconds where there is no PMU, unless `rounds=` was given.
+fn in_rounds(rounds: usize, round: impl Fn(usize) + Sync) {
+    let stretch = crate::options().rounds.is_none() && !profiler::has_pmu();
+    let until = stretch.then(|| Deadline::after_milliseconds(2000));
+    smp::on_every_cpu(|| {
+        loop {
+            for number in 0..rounds {
+                round(number);
+                profiler::pump();
+            }
+            if until.is_none_or(Deadline::has_passed) {
+                break;
+            }
+        }
+    });
+}
+
+/// A million instructions on average over five rounds. The lengths differ so that no sampling
+/// period keeps step with them.
+fn about_a_million(round: usize) -> usize {
+    [610_370, 1_189_630, 1_000_000, 1_389_630, 810_370][round % 5]
+}
