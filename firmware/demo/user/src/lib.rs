@@ -58,6 +58,8 @@ macro_rules! retire {
         // SAFETY: the loop changes only its own register and the flags.
         unsafe {
             ::core::arch::asm!(
+                // Without this, functions that do only this would be merged under one name.
+                concat!("/* ", module_path!(), " ", line!(), " */"),
                 "2:",
                 ".rept 8",
                 "nop",
