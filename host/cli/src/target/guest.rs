@@ -1,0 +1,271 @@
+//! A kernel that the tool boots in QEMU.
+
+use std::fmt;
+use std::io::{self, BufRead, BufReader, PipeReader, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+
+use super::image::{self, Image};
+use super::line::Ends;
+use super::{Port, TargetOptions};
+use crate::qemu::{Machine, Process, option_value};
+use crate::{exit, folders, term};
+
+/// What Linux charges a socket's buffer for each of QEMU's one-byte writes, halved since it doubles
+/// the size that is asked for.
+const BUFFER_PER_BYTE: usize = 384;
+
+/// How QEMU ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GuestExit {
+    /// The tool ended it.
+    Stopped,
+    /// The kernel reset the machine or turned it off.
+    Reset,
+    /// The kernel wrote this value, which is not 0, to `isa-debug-exit` at port 0xF4.
+    Wrote(u8),
+    /// The emulated PMU saw an access that faults on the real part.
+    PmuFault,
+    /// QEMU failed. Status 1 may also mean that the kernel wrote 0 to `isa-debug-exit`.
+    Failed(ExitStatus),
+}
+
+impl GuestExit {
+    /// Whether QEMU or the emulated PMU, rather than the kernel, ended the run.
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::PmuFault | Self::Failed(_))
+    }
+
+    fn of(status: ExitStatus) -> Self {
+        match status.code() {
+            Some(0) => Self::Reset,
+            Some(barepmc_vpmu::FAULT_EXIT_STATUS) => Self::PmuFault,
+            Some(code) if code > 1 && code & 1 == 1 => Self::Wrote((code >> 1) as u8),
+            _ => Self::Failed(status),
+        }
+    }
+}
+
+impl fmt::Display for GuestExit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Stopped => f.write_str("QEMU was stopped"),
+            Self::Reset => f.write_str("the kernel powered off or reset, as a triple fault does"),
+            Self::Wrote(value) => write!(f, "the kernel exited with {value:#x}"),
+            Self::PmuFault => {
+                f.write_str("the kernel made a PMU access that faults on the real CPU")
+            }
+            Self::Failed(status) => write!(f, "QEMU ended ({status})"),
+        }
+    }
+}
+
+/// A running QEMU.
+pub struct Guest {
+    process: Process,
+    messages: JoinHandle<()>,
+    /// The ELF files that were loaded, the kernel first.
+    pub elfs: Vec<PathBuf>,
+    pub has_loader: bool,
+}
+
+impl Guest {
+    pub fn boot(options: &TargetOptions) -> anyhow::Result<(Self, Ends)> {
+        // A mistyped path is reported before anything is said about the CPU.
+        let own = match &options.qemu {
+            Some(path) => Some((path.clone(), Image::identify(path)?)),
+            None => None,
+        };
+        let machine = Machine::new(&options.machine)?;
+        let (path, image) = match own {
+            Some(own) => own,
+            None => demo_kernel(machine.long_mode && !options.i686)?,
+        };
+        let mut command = command(options, &machine, &path, image)?;
+        let mut elfs = Vec::from_iter(matches!(image, Image::Elf { .. }).then(|| path.clone()));
+        if options
+            .demo
+            .as_deref()
+            .and_then(|words| words.split(' ').next())
+            == Some("user")
+        {
+            let long_mode = image
+                == Image::Elf {
+                    needs_long_mode: true,
+                };
+            let program = path.with_file_name(if long_mode {
+                "demo-user-x86_64"
+            } else {
+                "demo-user-i686"
+            });
+            command.arg("-initrd").arg(option_value(&program));
+            elfs.push(program);
+        }
+
+        let (requests, to_guest) = io::pipe()?;
+        let (from_guest, stream) = stream_ends(options.baud)?;
+        let (messages, stderr) = io::pipe()?;
+        command.stdin(requests).stdout(stream).stderr(stderr);
+        let guest = Self {
+            process: Process::spawn(command)?,
+            messages: thread::spawn(|| pass_on(messages)),
+            elfs,
+            has_loader: image.has_loader(),
+        };
+        Ok((guest, Ends::new(from_guest, to_guest.into())?))
+    }
+
+    /// Gives QEMU `patience` to end by itself, and then ends it.
+    pub fn finish(mut self, patience: Duration) -> GuestExit {
+        let exit = match self.process.wait(patience) {
+            Ok(Some(status)) => GuestExit::of(status),
+            _ => match self.process.terminate().map(GuestExit::of) {
+                Some(exit @ (GuestExit::Wrote(_) | GuestExit::PmuFault)) => exit,
+                _ => GuestExit::Stopped,
+            },
+        };
+        drop(self.process);
+        let _ = self.messages.join();
+        exit
+    }
+}
+
+fn demo_kernel(long_mode: bool) -> anyhow::Result<(PathBuf, Image)> {
+    let folder = match folders::from_env("BAREPMC_LIB") {
+        Some(folder) => folder,
+        None => {
+            let tool = std::env::current_exe().and_then(|path| path.canonicalize());
+            let tool = tool.context("cannot find the tool's own folder")?;
+            tool.ancestors().nth(2).unwrap_or(&tool).join("lib/barepmc")
+        }
+    };
+    let path = folder.join(if long_mode {
+        "demo-x86_64"
+    } else {
+        "demo-i686"
+    });
+    if !path.is_file() {
+        bail!(
+            "there is no demo kernel at {}\n\
+             help: `scripts/build` in barepmc's sources makes it, in target/dist/lib/barepmc; \
+             set BAREPMC_LIB to that folder",
+            path.display()
+        );
+    }
+    Ok((
+        path,
+        Image::Elf {
+            needs_long_mode: long_mode,
+        },
+    ))
+}
+
+fn command(
+    options: &TargetOptions,
+    machine: &Machine,
+    path: &Path,
+    image: Image,
+) -> anyhow::Result<Command> {
+    let name = path.display();
+    if !machine.long_mode
+        && image
+            == (Image::Elf {
+                needs_long_mode: true,
+            })
+    {
+        return Err(exit::usage(format!(
+            "{name} is a 64-bit kernel, and this CPU has no long mode\nhelp: use --cpu core2"
+        )));
+    }
+    if image.has_loader() && options.append.is_some() {
+        return Err(exit::usage(format!(
+            "--append cannot reach the kernel inside {name}\n\
+             help: put the command line in its boot loader's configuration"
+        )));
+    }
+    if options.uefi && !image.has_loader() {
+        return Err(exit::usage(format!(
+            "--uefi needs a disk image or an ISO, and {name} is a kernel"
+        )));
+    }
+
+    let mut command = machine.command();
+    command
+        .args([
+            "-display",
+            "none",
+            "-monitor",
+            "none",
+            "-nic",
+            "none",
+            "-no-reboot",
+        ])
+        .args(["-device", "isa-debug-exit,iobase=0xf4,iosize=4"])
+        .args(["-chardev", "stdio,id=barepmc,signal=off"])
+        .args(image.arguments(path));
+    // When COM1 does not carry the stream it is likely the console, which QEMU's messages take along.
+    let console = ["-serial", "file:/dev/stderr"];
+    match options.port.unwrap_or_default() {
+        Port::Com1 => command.args(["-serial", "chardev:barepmc"]),
+        Port::Com2 => command.args(console).args(["-serial", "chardev:barepmc"]),
+        Port::Debugcon => command.args(console).args(["-debugcon", "chardev:barepmc"]),
+    };
+    if options.demo.is_some() {
+        let megabytes = 128 + u32::from(options.machine.smp.unwrap_or(1));
+        command.args(["-m", &megabytes.to_string()]);
+    }
+    if options.uefi {
+        command.args(image::uefi_arguments()?);
+    }
+    let words: Vec<_> = options
+        .demo
+        .iter()
+        .chain(&options.append)
+        .cloned()
+        .collect();
+    if !words.is_empty() {
+        command.arg("-append").arg(words.join(" "));
+    }
+    command.args(&options.qemu_arguments);
+    Ok(command)
+}
+
+/// The tool's end of the stream, and QEMU's.
+///
+/// A pipe holds many of QEMU's one-byte writes, so a busy host does not hold up the guest. A paced
+/// line must do just that, and gets a socket that holds 5 ms of bytes.
+fn stream_ends(baud: Option<u32>) -> io::Result<(OwnedFd, OwnedFd)> {
+    let Some(baud) = baud else {
+        return io::pipe().map(|(ours, theirs)| (ours.into(), theirs.into()));
+    };
+    let (ours, theirs) = UnixStream::pair()?;
+    let bytes = (baud as usize / 2000).max(16);
+    rustix::net::sockopt::set_socket_send_buffer_size(&theirs, bytes * BUFFER_PER_BYTE)?;
+    Ok((ours.into(), theirs.into()))
+}
+
+/// Shows what QEMU and the plugin have to say.
+fn pass_on(messages: PipeReader) {
+    const LONGEST_LINE: u64 = 4096;
+    let mut messages = BufReader::new(messages);
+    let mut line = Vec::new();
+    while let Ok(1..) = (&mut messages)
+        .take(LONGEST_LINE)
+        .read_until(b'\n', &mut line)
+    {
+        let text = String::from_utf8_lossy(&line);
+        if !text.contains("terminating on signal 15") {
+            term::console_line(text.trim_end());
+        }
+        if text.contains("cannot use stdio by multiple") {
+            term::note("QEMU's stdio carries the stream; send other devices to file:/dev/stderr");
+        }
+        line.clear();
+    }
+}

@@ -1,0 +1,135 @@
+//! The five kinds of target, each as a line that carries bytes. Nothing here knows about frames.
+
+mod guest;
+mod image;
+mod line;
+mod options;
+mod serial;
+mod socket;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Context;
+
+use guest::Guest;
+pub use guest::GuestExit;
+pub use line::Input;
+use line::{Care, Line};
+pub use options::{Port, TargetOptions};
+pub use serial::ports;
+pub use socket::connect_tcp;
+
+/// How a target was reached, which decides what can be expected of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// The demo kernel, which waits for a host.
+    Demo,
+    /// A user's kernel that QEMU loads.
+    Kernel,
+    /// A disk or ISO in QEMU. Its boot loader may take bytes on the line for key presses.
+    Disk,
+    Serial,
+    Socket,
+}
+
+/// A kernel at the other end of a line. Dropping it ends any QEMU that it started.
+pub struct Target {
+    guest: Option<Guest>,
+    line: Line,
+    pub kind: Kind,
+    /// What to call it in a message.
+    pub name: String,
+    /// The line's rate, if it has one.
+    pub baud: Option<u32>,
+    /// The ELF files that it runs, as far as they are known, the kernel's first.
+    pub elfs: Vec<PathBuf>,
+    /// Whether requests may be sent.
+    pub can_send: bool,
+    /// Whether the line is known not to be 8-bit clean.
+    pub text_safe: bool,
+}
+
+impl Target {
+    /// Boots the target, or attaches to it.
+    pub fn open(options: &TargetOptions) -> anyhow::Result<Self> {
+        options.check()?;
+        let absolute = |path: &PathBuf| {
+            let found = path.canonicalize();
+            found.with_context(|| format!("cannot read {}", path.display()))
+        };
+        let mut elfs: Vec<_> = options
+            .elfs
+            .iter()
+            .map(absolute)
+            .collect::<Result<_, _>>()?;
+        let (mut guest, mut baud, mut care) = (None, options.baud, Care::None);
+        let (kind, name, ends) = if let Some(device) = &options.serial {
+            let baud = *baud.get_or_insert(serial::DEFAULT_BAUD);
+            care = Care::Reopen(device.clone(), baud);
+            (
+                Kind::Serial,
+                device.display().to_string(),
+                serial::open(device, baud)?,
+            )
+        } else if let Some(address) = &options.tcp {
+            (Kind::Socket, address.clone(), socket::tcp(address)?)
+        } else if let Some(path) = &options.unix {
+            (
+                Kind::Socket,
+                path.display().to_string(),
+                socket::unix(path)?,
+            )
+        } else {
+            let (booted, ends) = Guest::boot(options)?;
+            let loaded: Vec<_> = booted.elfs.iter().map(absolute).collect::<Result<_, _>>()?;
+            elfs.retain(|elf| !loaded.contains(elf));
+            elfs.splice(..0, loaded);
+            care = baud.map_or(Care::None, Care::Pace);
+            let (kind, name) = match &options.qemu {
+                None => (Kind::Demo, "the demo kernel".into()),
+                Some(path) if booted.has_loader => (Kind::Disk, path.display().to_string()),
+                Some(path) => (Kind::Kernel, path.display().to_string()),
+            };
+            guest = Some(booted);
+            (kind, name, ends)
+        };
+        Ok(Self {
+            guest,
+            line: Line::new(ends, care)?,
+            kind,
+            name,
+            baud,
+            elfs,
+            can_send: !options.listen && options.port != Some(Port::Debugcon),
+            text_safe: options.text_safe,
+        })
+    }
+
+    /// Whether the tool booted it.
+    pub fn is_booted(&self) -> bool {
+        !matches!(self.kind, Kind::Serial | Kind::Socket)
+    }
+
+    /// Waits for bytes, but no longer than `limit`.
+    pub fn receive(&self, limit: Duration) -> Input {
+        self.line.receive(limit)
+    }
+
+    /// Sends bytes, which may be lost.
+    pub fn send(&self, bytes: &[u8]) {
+        self.line.send(bytes);
+    }
+
+    /// Gives a booted target `patience` to exit by itself, and then ends it. Says how it ended,
+    /// the first time that this is called.
+    pub fn finish(&mut self, patience: Duration) -> Option<GuestExit> {
+        self.guest.take().map(|guest| guest.finish(patience))
+    }
+}
+
+impl Drop for Target {
+    fn drop(&mut self) {
+        self.finish(Duration::ZERO);
+    }
+}

@@ -1,0 +1,152 @@
+//! What a user says about the target, on the command line of any command that has one.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use crate::exit;
+use crate::qemu::MachineOptions;
+
+/// The port of a QEMU guest that carries the stream.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Port {
+    #[default]
+    Com1,
+    Com2,
+    /// Port 0xE9, which only transmits
+    Debugcon,
+}
+
+// Not a doc comment, which clap would show.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Target")]
+#[command(group = clap::ArgGroup::new("target"))]
+pub struct TargetOptions {
+    /// Boot the demo kernel in QEMU and run a workload: mix, split, masked, deep, cache, tasks, serve
+    #[arg(long, group = "target", value_name = "WORKLOAD")]
+    #[arg(num_args = 0..=1, default_missing_value = "mix")]
+    pub demo: Option<String>,
+    /// Boot a kernel, a disk image or an ISO in QEMU
+    #[arg(long, group = "target", value_name = "KERNEL")]
+    pub qemu: Option<PathBuf>,
+    /// Attach to a kernel on a serial port; `barepmc ports` lists them
+    #[arg(long, group = "target", value_name = "DEVICE")]
+    pub serial: Option<PathBuf>,
+    /// Attach to a kernel whose serial line is served over TCP
+    #[arg(long, group = "target", value_name = "HOST:PORT")]
+    pub tcp: Option<String>,
+    /// Attach to a kernel whose serial line is served on a Unix socket
+    #[arg(long, group = "target", value_name = "PATH")]
+    pub unix: Option<PathBuf>,
+    /// The serial port's rate [default: 115200]. In QEMU, slow the line down to this rate
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(300..))]
+    pub baud: Option<u32>,
+    /// Send nothing, and take the measurement that the kernel sets up itself
+    #[arg(long)]
+    pub listen: bool,
+    /// Use only printable ASCII, for a line that is not 8-bit clean
+    #[arg(long, conflicts_with = "listen")]
+    pub text_safe: bool,
+    /// An ELF file that the target runs, for symbols: the kernel first, then modules and programs
+    #[arg(long = "elf", value_name = "ELF")]
+    pub elfs: Vec<PathBuf>,
+
+    #[command(flatten, next_help_heading = "QEMU")]
+    pub machine: MachineOptions,
+    /// The kernel's command line
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub append: Option<String>,
+    /// Run the 32-bit demo kernel, as p6 and k7 always do
+    #[arg(long)]
+    pub i686: bool,
+    /// Boot the image with UEFI firmware
+    #[arg(long)]
+    pub uefi: bool,
+    /// The guest's port that carries the stream [default: com1]
+    #[arg(long, value_enum)]
+    pub port: Option<Port>,
+    /// More arguments for QEMU. Each command has its own way to take them.
+    #[arg(skip)]
+    pub qemu_arguments: Vec<OsString>,
+}
+
+impl TargetOptions {
+    /// Whether the tool boots the target, rather than attaching to it.
+    pub fn boots(&self) -> bool {
+        self.demo.is_some() || self.qemu.is_some()
+    }
+
+    /// Whether any target is named.
+    pub fn is_given(&self) -> bool {
+        self.boots() || self.serial.is_some() || self.tcp.is_some() || self.unix.is_some()
+    }
+
+    /// Splits the words after the options, `[QEMU-ARGS --] [COMMAND]`. Keeps QEMU's, which start
+    /// with a hyphen, and returns the command.
+    pub fn take_trailing(&mut self, mut words: Vec<OsString>) -> Vec<OsString> {
+        let is_option = |word: &OsString| word.as_encoded_bytes().starts_with(b"-");
+        if !words.first().is_some_and(is_option) {
+            return words;
+        }
+        let end = words.iter().position(|word| word == "--");
+        let command = words.split_off(end.unwrap_or(words.len()));
+        self.qemu_arguments = words;
+        command.into_iter().skip(1).collect()
+    }
+
+    /// Refuses an option that this kind of target would ignore.
+    pub fn check(&self) -> anyhow::Result<()> {
+        if !self.is_given() {
+            return Err(exit::usage(
+                "no target was given\nhelp: name one with --demo WORKLOAD, --qemu KERNEL, \
+                 --serial DEVICE, --tcp HOST:PORT or --unix PATH",
+            ));
+        }
+        let booted = (self.boots(), "--demo or --qemu");
+        let demo = (self.demo.is_some(), "--demo");
+        let qemu = (self.qemu.is_some(), "--qemu");
+        let paced = (
+            self.boots() || self.serial.is_some(),
+            "--serial, --demo or --qemu",
+        );
+        let options = [
+            ("--cpu", self.machine.cpu.is_some(), booted),
+            ("--smp", self.machine.smp.is_some(), booted),
+            ("--pmu-option", !self.machine.pmu_options.is_empty(), booted),
+            ("--append", self.append.is_some(), booted),
+            ("--port", self.port.is_some(), booted),
+            (
+                "an argument for QEMU",
+                !self.qemu_arguments.is_empty(),
+                booted,
+            ),
+            ("--i686", self.i686, demo),
+            ("--uefi", self.uefi, qemu),
+            ("--baud", self.baud.is_some(), paced),
+        ];
+        for (option, given, (applies, targets)) in options {
+            if given && !applies {
+                return Err(exit::usage(format!("{option} needs {targets}")));
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn split(line: &str) -> [String; 2] {
+        let mut options = TargetOptions::default();
+        let command = options.take_trailing(line.split(' ').map(Into::into).collect());
+        [options.qemu_arguments, command]
+            .map(|words| words.join(" ".as_ref()).into_string().unwrap())
+    }
+
+    #[test]
+    fn trailing_words_go_to_qemu_or_the_host() {
+        assert_eq!(split("-m 512"), ["-m 512", ""]);
+        assert_eq!(split("wrk -t2 -- x"), ["", "wrk -t2 -- x"]);
+        assert_eq!(split("-m 512 -- sleep 2"), ["-m 512", "sleep 2"]);
+    }
+}
