@@ -57,6 +57,19 @@ impl<const N: usize> Counters<N> {
         // SAFETY: the caller's promise.
         unsafe { Self::open_on(Native, events) }
     }
+
+    /// As [`Counters::open`], for up to `N` events. The other totals stay 0.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Counters::open`].
+    pub unsafe fn open_slice(events: &[Event]) -> Result<Self, Error> {
+        if events.len() > N {
+            return Err(Error::EventCount);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { Self::open_any(Native, events) }
+    }
 }
 
 impl<const N: usize, H: Hardware> Counters<N, H> {
@@ -66,6 +79,11 @@ impl<const N: usize, H: Hardware> Counters<N, H> {
     ///
     /// As for [`Counters::open`].
     pub unsafe fn open_on(hardware: H, events: [Event; N]) -> Result<Self, Error> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::open_any(hardware, &events) }
+    }
+
+    unsafe fn open_any(hardware: H, events: &[Event]) -> Result<Self, Error> {
         let mut counters = Self {
             hardware,
             bank: Bank::EMPTY,
@@ -75,7 +93,7 @@ impl<const N: usize, H: Hardware> Counters<N, H> {
             stays_on_its_cpu: PhantomData,
         };
         // SAFETY: the caller's promise.
-        unsafe { claim(&counters.hardware, &mut counters.bank, &events) }?;
+        unsafe { claim(&counters.hardware, &mut counters.bank, events) }?;
         // The least of a few tries, since the first finds the caches cold.
         let mut overhead = [u64::MAX; N];
         for _ in 0..4 {

@@ -4,8 +4,8 @@ use core::ops::Range;
 
 use crate::hardware::INTERRUPT_FLAG;
 
-/// The kernel's side of a [`Profiler`](crate::Profiler). With every default it describes one CPU
-/// and no stack, which gives a flat profile.
+/// The kernel's side of a [`Profiler`](crate::Profiler). The defaults, which `()` has, describe
+/// one CPU and no stack besides [`Setup::stacks`](crate::Setup::stacks).
 ///
 /// # Safety
 ///
@@ -42,6 +42,9 @@ pub unsafe trait Kernel: Sync {
         None
     }
 }
+
+// SAFETY: the defaults vouch for no memory, and suit a kernel that runs on one CPU.
+unsafe impl Kernel for () {}
 
 /// Whose stack is being read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 //! How a kernel describes a measurement of its own.
 
-use barepmc_events::{self as events, Event};
+use barepmc_events::{self as events, Event, Pmu};
 use barepmc_wire::{self as wire, CpuSet, Error, EventConfig, Mode, Start};
 
 use crate::{PmuInfo, Registers, Task};
@@ -33,6 +33,7 @@ pub struct Probe<'a> {
     /// `None` is the best profile that the CPU can give.
     event: Option<Event>,
     mode: Mode,
+    period: Option<u64>,
     depth: u8,
     cpus: &'a [usize],
     per_task: bool,
@@ -45,6 +46,7 @@ impl<'a> Probe<'a> {
         Self {
             event: Some(event),
             mode: Mode::Count,
+            period: event.period,
             depth: 0,
             cpus: &[],
             per_task: false,
@@ -77,6 +79,14 @@ impl<'a> Probe<'a> {
             mode: Mode::Call,
             callback: Some(function),
             ..Self::count(event)
+        }
+    }
+
+    /// Fixes the period, in events or, for time, in nanoseconds. It overrides the event's own.
+    pub const fn period(self, period: u64) -> Self {
+        Self {
+            period: Some(period),
+            ..self
         }
     }
 
@@ -126,10 +136,10 @@ impl<'a> Probe<'a> {
         (config.kernel, config.user) = (event.kernel, event.user);
         config.mode = self.mode;
         // Either end stays out of range, and is refused by name later.
-        config.period = event
+        config.period = self
             .period
             .map_or(0, |period| period.clamp(1, u32::MAX.into()) as u32);
-        config.adaptive = event.period.is_none() && self.mode == Mode::Sample;
+        config.adaptive = self.period.is_none() && self.mode == Mode::Sample;
         config.depth = self.depth;
         config.per_task = self.per_task;
         Ok(config)
@@ -146,7 +156,13 @@ pub(crate) const fn wire_core(core: events::CoreKind) -> wire::CoreKind {
 
 /// Whether the event is meant for this kind of core.
 pub(crate) fn suits_core(config: &EventConfig, info: &PmuInfo) -> bool {
-    let (wanted, found) = (config.core, wire_core(info.model.core));
+    // A hybrid design that has only one kind of core does not announce which.
+    let found = match (info.model.core, info.pmu) {
+        (events::CoreKind::Uniform, Pmu::GoldenCove) => wire::CoreKind::Big,
+        (events::CoreKind::Uniform, Pmu::Gracemont | Pmu::Crestmont) => wire::CoreKind::Small,
+        (core, _) => wire_core(core),
+    };
+    let wanted = config.core;
     wanted == found || wanted == wire::CoreKind::Uniform || found == wire::CoreKind::Uniform
 }
 

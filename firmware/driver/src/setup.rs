@@ -1,5 +1,7 @@
 //! What a kernel tells the driver once, at start-up.
 
+use core::ops::Range;
+
 use barepmc_wire::armor::Armor;
 
 use crate::NmiTimer;
@@ -12,6 +14,7 @@ pub struct Setup {
     pub(crate) cpus: usize,
     pub(crate) tasks: usize,
     pub(crate) images: usize,
+    pub(crate) stacks: (usize, usize),
     pub(crate) local_apic: Option<usize>,
     pub(crate) nmi_timer: Option<&'static dyn NmiTimer>,
     pub(crate) tick_rate: u32,
@@ -33,6 +36,7 @@ impl Setup {
             cpus: 1,
             tasks: 0,
             images: 16,
+            stacks: (0, 0),
             local_apic: None,
             nmi_timer: None,
             tick_rate: 0,
@@ -55,6 +59,16 @@ impl Setup {
     /// How many modules and programs can be loaded at once. The default is 16.
     pub const fn images(self, images: usize) -> Self {
         Self { images, ..self }
+    }
+
+    /// One range of plain memory that holds the kernel's stacks, and is mapped throughout in every
+    /// address space. Call chains in ring 0 may be read from it, without asking
+    /// [`Kernel::stack`](crate::Kernel::stack).
+    pub const fn stacks(self, addresses: Range<usize>) -> Self {
+        Self {
+            stacks: (addresses.start, addresses.end),
+            ..self
+        }
     }
 
     /// Lets the driver raise NMIs, both for sampling and to reach other CPUs. `address` is where

@@ -39,8 +39,12 @@ impl Cpu {
         let mut causes = 0;
         // SAFETY: `busy` was clear, so nothing else on this CPU is using the run.
         if let Some(run) = unsafe { self.running() } {
+            let began = env.hardware.ticks();
             run.bank.freeze(env.hardware);
             causes = run.take_overflows(env, self, Some(registers));
+            if causes != 0 {
+                run.count_interrupt(env, self, registers, began);
+            }
         }
         if self.pending.load(Relaxed) != 0 {
             causes = causes.wrapping_add(self.take_other_causes(env, identity));
@@ -134,6 +138,8 @@ impl Cpu {
         identity: &Identity,
         registers: Option<&Registers>,
     ) {
+        // A foreign NMI that was taken for an overflow's leaves a debt that nothing will repay.
+        self.owed_nmis.fetch_max(0, Relaxed);
         // Orders that are left here are kicked again.
         let allowed = if counters::are_configuring() {
             order::TICK

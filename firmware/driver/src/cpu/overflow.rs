@@ -18,7 +18,9 @@ const REVIEW_NMIS: u64 = 256;
 /// An NMI rate that counts as a storm: [`REVIEW_NMIS`] in this long is 128,000 a second.
 const STORM_MS: u32 = 2;
 /// A period that the NMI's own entry and exit could use up.
-const TINY_PERIOD: u32 = 128;
+const TINY_PERIOD: u32 = 4096;
+/// The same under emulation, where only their few instructions count.
+const TINY_EMULATED_PERIOD: u32 = 128;
 /// The samples between two doublings for a ring that stays more than half full.
 const PRESSURE_SAMPLES: u8 = 32;
 
@@ -116,7 +118,11 @@ impl Run {
         if track.left == 0 {
             let stretch = core::mem::replace(&mut track.stretch, track.next_stretch);
             track.left = track.period << (track.stretch & 15);
+            let began = env.hardware.ticks();
             self.deliver(env, cpu, 0, 1, stretch, registers);
+            if let Some(registers) = registers {
+                self.count_interrupt(env, cpu, registers, began);
+            }
         }
     }
 
@@ -131,7 +137,6 @@ impl Run {
         stretch: u8,
         registers: Option<&Registers>,
     ) {
-        let began = env.hardware.ticks();
         let Some(track) = self.tracks.get(position) else {
             return;
         };
@@ -156,14 +161,14 @@ impl Run {
             let sample = Sample {
                 stack: 0,
                 task,
-                time: (began >> Sample::TIME_SHIFT) as u32,
+                time: (env.hardware.ticks() >> Sample::TIME_SHIFT) as u32,
                 overflows,
                 cpu_and_stretch: Sample::pack_cpu(0, stretch),
                 context: Sample::pack_context(track.event, ring, interrupts_off),
             };
             results.weight.add(weight);
             let queued = entry::push_sample(&cpu.ring, &sample, |out| match registers {
-                Some(registers) => walk::capture(env.kernel, registers, track.depth, out),
+                Some(registers) => walk::capture(env, registers, track.depth, out),
                 None => walk::address_only(overflow_within_hook(), out),
             });
             if !queued {
@@ -173,7 +178,17 @@ impl Run {
                 self.relieve_line(cpu);
             }
         }
-        let Some(registers) = registers else { return };
+    }
+
+    /// Counts an interrupt that brought an overflow, from the clock's reading when it `began`.
+    #[inline]
+    pub(super) fn count_interrupt<K, H: Hardware>(
+        &mut self,
+        env: &Env<'_, K, H>,
+        cpu: &Cpu,
+        registers: &Registers,
+        began: u64,
+    ) {
         let address = registers.instruction_pointer;
         self.storm.moved |= address ^ core::mem::replace(&mut self.storm.last_address, address);
         let statistics = &cpu.statistics;
@@ -212,6 +227,11 @@ impl Run {
         let too_fast = is_timed
             && (elapsed < env.shared.clock.milliseconds(STORM_MS) || handling > elapsed / 4);
         let stuck = core::mem::take(&mut storm.moved) == 0;
+        let tiny = if self.emulated {
+            TINY_EMULATED_PERIOD
+        } else {
+            TINY_PERIOD
+        };
         let line_is_free = cpu.ring.used() < cpu.ring.capacity() / 8;
         for (position, track) in self
             .tracks
@@ -219,9 +239,8 @@ impl Run {
             .enumerate()
             .filter(|(_, track)| track.period != 0)
         {
-            let starves = stuck
-                && position < self.sampled
-                && track.period << (track.stretch & 15) < TINY_PERIOD;
+            let starves =
+                stuck && position < self.sampled && track.period << (track.stretch & 15) < tiny;
             if (too_fast || starves) && track.next_stretch < track.max_stretch {
                 track.next_stretch += 1;
                 track.throttle = track.next_stretch;
@@ -239,17 +258,17 @@ impl Run {
 fn catch_up(cpu: &Cpu, track: &mut Track, skid: u64, in_nmi: bool) -> u16 {
     let period = (track.period << (track.stretch & 15)).max(1);
     let (whole, part) = (skid / u64::from(period), (skid % u64::from(period)) as u32);
-    track.left = period.wrapping_sub(part);
+    let stretch = track.stretch;
+    // A throttle must take hold here, since a storm's every overflow may come this way.
+    track.stretch = track.next_stretch.max(stretch);
+    track.left = (track.period << (track.stretch & 15)).wrapping_sub(part);
     let overflows = whole.wrapping_add(1);
-    if if in_nmi {
-        whole == 0 || skid < MAX_SKID
-    } else {
-        whole == 0 && skid < MAX_SKID
-    } {
+    let (is_first, is_near) = (whole == 0, skid < MAX_SKID);
+    if is_first && is_near || in_nmi && (is_first || is_near) {
         return overflows as u16;
     }
     if let Some(results) = cpu.results.get(usize::from(track.event)) {
-        let weight = overflows << (track.stretch & 15);
+        let weight = overflows << (stretch & 15);
         results.weight.add(weight);
         results.lost_no_interrupt.add(weight);
     }

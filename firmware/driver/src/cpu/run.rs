@@ -335,9 +335,14 @@ impl Run {
     }
 
     /// After [`Run::settle`], the total that a region's count of this track is taken from, and
-    /// whether it is the running task's. `None` if the track does not always have a counter.
+    /// whether it is the running task's. `None` if the track is not always counting.
     pub(crate) fn exact_total(&self, track: &Track) -> Option<(u64, bool)> {
-        if self.multiplexed && track.period == 0 {
+        let may_pause = if track.period == 0 {
+            self.multiplexed
+        } else {
+            track.per_task
+        };
+        if may_pause {
             return None;
         }
         Some(

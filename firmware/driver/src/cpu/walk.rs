@@ -9,7 +9,7 @@ use core::{ptr, sync::atomic::Ordering::Relaxed};
 use barepmc_wire::{NodeKind, WalkEnd};
 
 use super::ring::Word;
-use crate::{Kernel, Privilege, Registers};
+use crate::{Kernel, Privilege, Registers, profiler::Env};
 
 const WORD: usize = size_of::<usize>();
 /// A saved frame pointer and a return address.
@@ -65,8 +65,8 @@ pub(super) fn address_only(address: usize, out: &[Word]) -> usize {
 
 /// Writes the interrupted code's walk and, beneath a kernel's, the user's. Returns the words used.
 #[inline]
-pub(super) fn capture(
-    kernel: &impl Kernel,
+pub(super) fn capture<K: Kernel, H>(
+    env: &Env<'_, K, H>,
     registers: &Registers,
     depth: u8,
     out: &[Word],
@@ -74,11 +74,12 @@ pub(super) fn capture(
     if depth == 0 {
         return address_only(registers.instruction_pointer, out);
     }
-    let (used, returns) = walk(kernel, registers, depth.into(), out);
+    let (used, returns) = walk(env, registers, depth.into(), out);
     match (registers.ring(), out.get(used..)) {
-        (0, Some(out)) => match kernel.user_registers() {
-            Some(user) => used
-                .wrapping_add(walk(kernel, &user, usize::from(depth).wrapping_sub(returns), out).0),
+        (0, Some(out)) => match env.kernel.user_registers() {
+            Some(user) => {
+                used.wrapping_add(walk(env, &user, usize::from(depth).wrapping_sub(returns), out).0)
+            }
             None => used,
         },
         _ => used,
@@ -87,7 +88,12 @@ pub(super) fn capture(
 
 /// Returns the words used, and how many of them are return addresses.
 #[inline(never)]
-fn walk(kernel: &impl Kernel, registers: &Registers, depth: usize, out: &[Word]) -> (usize, usize) {
+fn walk<K: Kernel, H>(
+    env: &Env<'_, K, H>,
+    registers: &Registers,
+    depth: usize,
+    out: &[Word],
+) -> (usize, usize) {
     let [interrupted, summary_word, out @ ..] = out else {
         return (0, 0);
     };
@@ -98,7 +104,8 @@ fn walk(kernel: &impl Kernel, registers: &Registers, depth: usize, out: &[Word])
     };
     let (top, frame) = (registers.stack_pointer, registers.frame_pointer);
     let mut stack = Stack {
-        kernel,
+        kernel: env.kernel,
+        declared: &env.shared.setup.stacks,
         privilege,
         start: 0,
         end: 0,
@@ -128,6 +135,8 @@ fn walk(kernel: &impl Kernel, registers: &Registers, depth: usize, out: &[Word])
 
 struct Stack<'a, K> {
     kernel: &'a K,
+    /// The range from [`Setup::stacks`](crate::Setup::stacks).
+    declared: &'a (usize, usize),
     privilege: Privilege,
     /// The memory that may be read directly. Empty while the kernel's reader is used.
     start: usize,
@@ -140,10 +149,14 @@ impl<K: Kernel> Stack<'_, K> {
     /// Moves to the stack that holds `address`, if the kernel gives its bounds.
     #[inline]
     fn enter(&mut self, address: usize) -> bool {
-        let bounds = self
-            .kernel
-            .stack(address, self.privilege)
-            .filter(|bounds| bounds.contains(&address));
+        let declared = self.declared.0..self.declared.1;
+        let bounds = match self.privilege == Privilege::Kernel && declared.contains(&address) {
+            true => Some(declared),
+            false => self
+                .kernel
+                .stack(address, self.privilege)
+                .filter(|bounds| bounds.contains(&address)),
+        };
         bounds
             .map(|bounds| (self.start, self.end, self.floor) = (bounds.start, bounds.end, address))
             .is_some()

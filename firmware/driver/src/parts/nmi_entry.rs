@@ -23,23 +23,27 @@
 ///   the kernel and never for user code. If user code may set it with WRGSBASE, the handler and
 ///   [`Kernel`](crate::Kernel) must not rely on GS.
 ///
+/// The stub suits any vector that has no error code, such as a timer's that calls
+/// [`Profiler::timer_tick`](crate::Profiler::timer_tick). Attributes may precede `$name`.
+///
 /// On i686 the stub loads DS and ES from SS. It leaves FS and GS alone.
 ///
 /// The handler must not fault: the IRET that ends a fault lets a second NMI in, onto the same stack.
 /// It must be compiled without SSE, as the bare-metal targets are.
 #[macro_export]
 macro_rules! nmi_entry {
-    ($visibility:vis $name:ident, $handler:expr $(,)?) => {
-        $crate::nmi_entry!(@define $visibility $name, $handler, "push rax", "pop rax");
+    ($(#[$attribute:meta])* $visibility:vis $name:ident, $handler:expr $(,)?) => {
+        $crate::nmi_entry!(@define $(#[$attribute])* $visibility $name, $handler, "push rax", "pop rax");
     };
-    ($visibility:vis $name:ident, $handler:expr, swapgs $(,)?) => {
-        $crate::nmi_entry!(@define $visibility $name, $handler,
+    ($(#[$attribute:meta])* $visibility:vis $name:ident, $handler:expr, swapgs $(,)?) => {
+        $crate::nmi_entry!(@define $(#[$attribute])* $visibility $name, $handler,
             "mov ecx, 0xC0000101; rdmsr; push rdx; test edx, edx; js 2f; swapgs; 2:",
             "pop rdx; test edx, edx; js 3f; swapgs; 3:");
     };
-    (@define $visibility:vis $name:ident, $handler:expr, $enter:literal, $leave:literal) => {
+    (@define $(#[$attribute:meta])* $visibility:vis $name:ident, $handler:expr, $enter:literal, $leave:literal) => {
         /// The NMI's entry point. Only the CPU may call it.
         #[cfg(target_arch = "x86_64")]
+        $(#[$attribute])*
         #[unsafe(naked)]
         $visibility unsafe extern "C" fn $name() {
             extern "sysv64" fn handle(registers: &$crate::Registers) {
@@ -61,6 +65,7 @@ macro_rules! nmi_entry {
 
         /// The NMI's entry point. Only the CPU may call it.
         #[cfg(target_arch = "x86")]
+        $(#[$attribute])*
         #[unsafe(naked)]
         $visibility unsafe extern "C" fn $name() {
             extern "C" fn handle(registers: &$crate::Registers) {

@@ -20,6 +20,7 @@ const TRANSMITTER_EMPTY: u8 = 1 << 6;
 pub struct Uart16550 {
     port: u16,
     fifo_bytes: u8,
+    receives: bool,
 }
 
 impl Uart16550 {
@@ -37,6 +38,7 @@ impl Uart16550 {
         Self {
             port,
             fifo_bytes: 0,
+            receives: true,
         }
     }
 
@@ -56,10 +58,8 @@ impl Uart16550 {
             .ok()
             .filter(|_| CLOCK.is_multiple_of(baud))?;
         let [low, high] = divisor.to_le_bytes();
-        let mut uart = Self {
-            port,
-            fifo_bytes: 0,
-        };
+        // SAFETY: the caller's promise. Nothing but the scratch register is used until it has answered.
+        let mut uart = unsafe { Self::at(port) };
         uart.write(SCRATCH, 0x5A);
         if uart.read(SCRATCH) != 0x5A {
             return None;
@@ -79,6 +79,15 @@ impl Uart16550 {
         }
         uart.fifo_bytes();
         Some(uart)
+    }
+
+    /// Leaves incoming bytes to the kernel's own console. The host can then only listen.
+    #[must_use]
+    pub const fn transmit_only(self) -> Self {
+        Self {
+            receives: false,
+            ..self
+        }
     }
 
     fn fifo_bytes(&mut self) -> usize {
@@ -114,7 +123,7 @@ impl Line for Uart16550 {
 
     fn receive(&mut self) -> Option<u8> {
         // A port with nothing behind it reads as all ones.
-        let status = self.read(LINE_STATUS);
+        let status = self.receives.then(|| self.read(LINE_STATUS))?;
         (status & DATA_READY != 0 && status != 0xFF).then(|| self.read(DATA))
     }
 

@@ -146,7 +146,8 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
     ///
     /// The profiler is used only in ring 0, and the memory is mapped in every address space. If the
     /// setup names a local APIC, the address is right, and each CPU's NMI handler calls
-    /// [`Profiler::handle_nmi`] from the time that CPU is added.
+    /// [`Profiler::handle_nmi`] from the time that CPU is added. Nothing else calls it. Any
+    /// [`Setup::stacks`] can be read without a fault.
     pub unsafe fn init(
         &self,
         memory: &'static mut [MaybeUninit<u8>],

@@ -35,7 +35,8 @@ pub struct RegionCounts {
 
 impl RegionCounts {
     /// The count of the probe at this position. `None` if nothing was being measured, if events were
-    /// taking turns, or if the region moved to another CPU and the probe is not per task.
+    /// taking turns, if the probe samples per task, or if the region moved to another CPU and the probe
+    /// is not per task.
     pub fn get(&self, event: usize) -> Option<u64> {
         self.counts
             .get(event)
@@ -145,26 +146,32 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
     #[inline(never)]
     fn calibrate_once(&self) {
         let Some(env) = self.env() else { return };
-        env.on_this_cpu(|cpu| {
-            if cpu.regions_calibrated.load(Relaxed) {
-                return;
+        let Some(cpu) = env
+            .this_cpu()
+            .filter(|cpu| !cpu.regions_calibrated.load(Relaxed))
+        else {
+            return;
+        };
+        cpu.regions_calibrated.store(true, Relaxed);
+        let mut least = [u64::MAX; MAX_EVENTS];
+        for _ in 0..4 {
+            let start = self.begin_region();
+            pinned(|| ());
+            let cost = self.end_region(&start, "");
+            for (event, least) in least.iter_mut().enumerate() {
+                *least = cost.get(event).map_or(*least, |cost| cost.min(*least));
             }
-            cpu.regions_calibrated.store(true, Relaxed);
-            let mut least = [u64::MAX; MAX_EVENTS];
-            for _ in 0..4 {
-                let start = self.begin_region();
-                pinned(|| ());
-                let cost = self.end_region(&start, "");
-                least
-                    .iter_mut()
-                    .zip(cost.counts)
-                    .for_each(|(least, cost)| *least = cost.min(*least));
-            }
-            env.with_run(|_, run| {
-                for track in run.into_iter().flat_map(|run| &mut run.tracks) {
-                    track.region_cost = least[usize::from(track.event) % MAX_EVENTS];
+        }
+        env.with_run(
+            |now_on, run| match run.filter(|_| now_on.index == cpu.index) {
+                Some(run) => {
+                    for track in &mut run.tracks {
+                        let cost = least[usize::from(track.event) % MAX_EVENTS];
+                        track.region_cost = if cost == u64::MAX { 0 } else { cost };
+                    }
                 }
-            });
-        });
+                None => cpu.regions_calibrated.store(false, Relaxed),
+            },
+        );
     }
 }

@@ -145,6 +145,9 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
 
     /// Starts these probes on every CPU, with no host. Samples wait in memory until the kernel pumps.
     /// A refusal changes nothing.
+    ///
+    /// Events that share counters take turns at each [`Profiler::pump`]. Without a pump, each event
+    /// needs a counter of its own, and a [`Profiler::read`] every minute so that no wrap is missed.
     pub fn start(&self, probes: &[Probe<'_>]) -> Result<(), Error> {
         self.start_measurement(&Measurement::new(probes))
     }
@@ -267,8 +270,11 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
                     0
                 },
             });
-            for (cpu, member) in control
-                .cpus(env)
+            for (cpu, member) in env
+                .shared
+                .cpus
+                .iter()
+                .zip(control.members.iter())
                 .filter(|(cpu, _)| scope == Scope::System || scope == Scope::Cpu(cpu.index.into()))
             {
                 member.failure(cpu).map_or(Ok(()), Err)?;
