@@ -2,6 +2,9 @@
 
 use std::borrow::Cow;
 
+/// The width from which tables abridge a name.
+pub const NAME_WIDTH: usize = 72;
+
 /// Control characters, those that reorder the text around them, and those that XML forbids.
 fn is_unsafe(c: char) -> bool {
     c.is_control()
@@ -57,6 +60,45 @@ pub fn percent(part: u64, whole: u64) -> f64 {
     }
 }
 
+/// A function's name within about `width` characters, if leaving out generic arguments can do
+/// that. The most deeply nested go first.
+pub fn abridged(name: &str, width: usize) -> Cow<'_, str> {
+    let mut short = Cow::Borrowed(name);
+    for levels in (0..4).rev() {
+        if short.chars().count() > width {
+            short = without_arguments(name, levels, "<…>").into();
+        }
+    }
+    short
+}
+
+/// `name` with `mark` in place of each list of generic arguments that lies within `levels` others.
+pub(crate) fn without_arguments(name: &str, levels: usize, mark: &str) -> String {
+    let mut kept = String::new();
+    // Whether each open bracket starts arguments, and not Rust's `<Type as Trait>`.
+    let mut open = Vec::new();
+    let (mut depth, mut previous) = (0, ' ');
+    for (at, c) in name.char_indices() {
+        let was_hidden = depth > levels;
+        if c == '<' && name[..at].ends_with("operator") {
+            return name.to_owned();
+        } else if c == '<' {
+            let starts_arguments = previous == ':' || previous == '_' || previous.is_alphanumeric();
+            open.push(starts_arguments);
+            depth += usize::from(starts_arguments);
+        } else if c == '>' && previous != '-' {
+            depth -= usize::from(open.pop() == Some(true));
+        }
+        match (was_hidden, depth > levels) {
+            (false, false) => kept.push(c),
+            (false, true) => kept = kept.trim_end_matches("::").to_owned() + mark,
+            (true, _) => {}
+        }
+        previous = c;
+    }
+    kept
+}
+
 /// `text` as XML character data or an attribute's value.
 pub(crate) fn xml(text: &str) -> String {
     printable(text)
@@ -96,6 +138,15 @@ mod tests {
         assert_eq!(csv_field(" @a"), "' @a");
         assert_eq!(file_name("../a/b.elf"), "_._a_b.elf");
         assert_eq!(file_name("-rf"), "_rf");
+    }
+
+    #[test]
+    fn long_names_lose_their_innermost_arguments_first() {
+        let name = "<a::B<c::D<fn() -> u8>> as e::F>::get::<u16>";
+        assert_eq!(abridged(name, 44), name);
+        assert_eq!(abridged(name, 43), "<a::B<c::D<…>> as e::F>::get::<u16>");
+        assert_eq!(abridged(name, 10), "<a::B<…> as e::F>::get<…>");
+        assert_eq!(abridged("operator<<(int, int)", 10), "operator<<(int, int)");
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::bail;
 use barepmc_profile::analysis::{self, Change, Cost, Difference, View};
 use barepmc_profile::format::flamegraph;
-use barepmc_profile::text::grouped;
+use barepmc_profile::text::{NAME_WIDTH, abridged, grouped};
 use barepmc_profile::{EventProfile, Profile};
 use serde_json::{Value, json};
 
@@ -205,7 +205,7 @@ fn table(difference: &Difference, args: &Args, out: &mut dyn Write) -> io::Resul
         } else {
             ' '
         };
-        let (relative, name) = (relative(old, new), &change.label.name);
+        let (relative, name) = (relative(old, new), abridged(&change.label.name, NAME_WIDTH));
         writeln!(out, "{cells}  {relative:>9} {mark}  {name}")?;
     }
     if changes.len() > limit {

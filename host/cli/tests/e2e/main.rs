@@ -1,5 +1,8 @@
 //! Tests that run the built tool as a user would, a module for each topic.
 
+mod exports;
+mod exports_of_demo;
+mod reports;
 mod support;
 
 mod usage;

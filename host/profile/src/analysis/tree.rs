@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::{Chains, Label};
-use crate::text::percent;
+use crate::text::{percent, without_arguments};
 
 /// Which way a tree grows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,16 +45,19 @@ pub struct Node<'a> {
 }
 
 impl Label {
-    /// Whether `name` is this label's name, or its end after a `::`, with or without C++
-    /// parameters.
+    /// Whether `name` is this label's name, or its end after a `::`, with or without generic
+    /// arguments and C++ parameters.
     pub fn is_called(&self, name: &str) -> bool {
         is_called(&self.name, name)
     }
 }
 
 pub(crate) fn is_called(full: &str, name: &str) -> bool {
-    let plain = full.split_once('(').map_or(full, |(it, _)| it.trim_end());
-    [full, plain].iter().any(|full| {
+    let plain = without_arguments(full, 0, "");
+    let bare = plain
+        .rsplit_once('(')
+        .map_or(&*plain, |(it, _)| it.trim_end());
+    [full, &plain, bare].iter().any(|full| {
         let path = full.strip_suffix(name);
         path.is_some_and(|path| path.is_empty() || path.ends_with("::"))
     })

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{
     analysis::{Annotation, Instruction, Location, short_path},
-    text::{grouped, percent, printable},
+    text::{abridged, grouped, percent, printable},
 };
 
 /// How many lines or instructions without samples are shown beside one that has some.
@@ -188,7 +188,7 @@ fn disassembly(
         {
             let inlined = location.filter(|_| instruction.locations.len() > 1);
             let inlined = inlined
-                .map(|it| format!(" ({})", it.function))
+                .map(|it| format!(" ({})", abridged(&it.function, 0)))
                 .unwrap_or_default();
             let text = sources.line(file, line).unwrap_or_default().trim_start();
             let heading = format!("{blank}  ; {}:{line}{inlined}  {text}", short_path(file));

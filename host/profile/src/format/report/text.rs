@@ -6,7 +6,7 @@ use super::{Options, walk_end_name};
 use crate::{
     Profile,
     analysis::{Chains, Detail, Direction, Label, Node},
-    text::{grouped, percent},
+    text::{NAME_WIDTH, abridged, grouped, percent},
 };
 
 /// Writes a heading, and a table or tree for each event and group.
@@ -58,7 +58,7 @@ fn losses(profile: &Profile) -> String {
 }
 
 fn title(label: &Label, show_image: bool) -> String {
-    let mut title = label.name.clone();
+    let mut title = abridged(&label.name, NAME_WIDTH).into_owned();
     if label.inlined {
         title += " (inlined)";
     }
