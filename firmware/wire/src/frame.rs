@@ -5,7 +5,7 @@
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{VERSION, armor::Armor};
+use crate::{VERSION, armor::Armor, compact::Compact};
 
 /// The size of a header: version, payload length, stream, sequence and time.
 pub const HEADER_SIZE: usize = 14;
@@ -38,7 +38,7 @@ const TICKS_SHIFT: u32 = 24;
 
 /// Writes one record into `bytes` and returns its length, or `None` if it does not fit.
 pub fn encode(record: &impl Serialize, bytes: &mut [u8]) -> Option<usize> {
-    postcard::to_slice(record, bytes)
+    Compact::write(record, bytes)
         .ok()
         .map(|written| written.len())
 }

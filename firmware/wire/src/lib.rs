@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 pub mod armor;
+mod compact;
 mod cpu;
 mod error;
 mod event;
