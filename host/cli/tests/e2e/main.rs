@@ -1,5 +1,6 @@
 //! Tests that run the built tool as a user would, a module for each topic.
 
+mod dump;
 mod exports;
 mod exports_of_demo;
 mod reports;

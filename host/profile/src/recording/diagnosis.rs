@@ -260,16 +260,13 @@ impl Recording {
         if let Some(diagnosis) = known {
             return diagnosis;
         }
-        let held = loss
-            .no_stack
-            .saturating_add(loss.no_description)
-            .saturating_add(loss.over_limit);
+
         let count = self
             .last_reading()
             .and_then(|reading| reading.total(event.index));
         let period = u64::from(config.period);
         let periods_of_time = self.duration().map(|seconds| seconds * 1e9 / period as f64);
-        let (cause, message) = if self.windowed && self.account.received(event.index) > held {
+        let (cause, message) = if self.windowed && self.received(event.index) != 0 {
             (
                 Cause::OutsideRange,
                 format!(

@@ -199,6 +199,14 @@ impl Account {
         self.sum(event, |cell| cell.received)
     }
 
+    pub fn usable(&self, event: u8) -> u64 {
+        self.sum(event, |cell| {
+            [cell.no_stack, cell.no_description, cell.over_limit]
+                .into_iter()
+                .fold(cell.received, u64::saturating_sub)
+        })
+    }
+
     pub fn loss(
         &self,
         event: Option<u8>,

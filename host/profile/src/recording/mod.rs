@@ -221,6 +221,12 @@ impl Recording {
         weights.fold(0, u64::saturating_add)
     }
 
+    /// The weight of an event's samples that arrived and can be used, whether or not they lie in
+    /// the time range. With [`Recording::loss`] it makes up all of the event's overflows.
+    pub fn received(&self, event: u8) -> u64 {
+        self.event(event).map_or(0, |_| self.account.usable(event))
+    }
+
     /// The readings of the counters, oldest first. Each holds totals since the start.
     pub fn readings(&self) -> &[Reading] {
         &self.counts.readings

@@ -229,13 +229,18 @@ fn what_is_not_a_recording_is_named() {
     }
 }
 
-/// A frame around any bytes, with a CRC-32C computed bit by bit.
-pub fn raw_frame(armor: Armor, body: &[u8]) -> Vec<u8> {
-    let crc = !body.iter().fold(u32::MAX, |crc, &byte| {
+/// Bit by bit, and so apart from the crate that the format uses.
+pub fn crc32c(bytes: &[u8]) -> u32 {
+    !bytes.iter().fold(u32::MAX, |crc, &byte| {
         (0..8).fold(crc ^ u32::from(byte), |crc, _| {
             (crc >> 1) ^ ((crc & 1) * 0x82F6_3B78)
         })
-    });
+    })
+}
+
+/// A frame around any bytes.
+fn raw_frame(armor: Armor, body: &[u8]) -> Vec<u8> {
+    let crc = crc32c(body);
     let mut line = vec![0; 1024];
     let length = armor
         .encode(&[body, &crc.to_le_bytes()].concat(), &mut line)

@@ -6,5 +6,6 @@ mod damage;
 mod diagnosis;
 mod limits;
 mod model;
+mod reference;
 mod streams;
 mod support;

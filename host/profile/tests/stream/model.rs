@@ -180,7 +180,10 @@ fn a_time_range_applies_while_loading() {
         (leaves(&recording), recording.lost()),
         (BTreeMap::from([(3, 1), (4, 1)]), 0)
     );
-    assert_eq!(recording.duration(), Some(10.0));
+    assert_eq!(
+        (recording.duration(), recording.received(0)),
+        (Some(10.0), 10)
+    );
     let beyond = load_with(&bytes, |options| options.from = Some(60.0)).unwrap();
     assert_eq!(beyond.diagnosis().unwrap().cause, Cause::OutsideRange);
 
