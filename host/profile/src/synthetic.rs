@@ -150,7 +150,7 @@ impl Builder {
             serial,
             id: u64::from(serial) + 100,
             parent,
-            spawned: 0,
+            spawned: self.ticks,
             name: truncated(name),
             selected: true,
             exited: false,

@@ -11,6 +11,9 @@ const MAX_PER_TASK: usize = 4096;
 /// How many generations of a task's ancestors lend it their images.
 const MAX_ANCESTORS: usize = 64;
 
+/// The bits of the clock that a sample does not carry.
+pub(super) const DROPPED_BITS: u64 = (1 << Sample::TIME_SHIFT) - 1;
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct Images {
     pub kernel: Option<Image>,
@@ -21,15 +24,15 @@ pub(super) struct Images {
 
 /// The time of loading, rounded down as the times of samples are.
 pub(super) fn load_time(image: &Image) -> u64 {
-    image.loaded >> Sample::TIME_SHIFT << Sample::TIME_SHIFT
+    image.loaded & !DROPPED_BITS
 }
 
-/// The address spaces that `task` sees, nearest first.
-pub(super) fn spaces(tasks: &BTreeMap<u32, Task>, task: u32) -> impl Iterator<Item = u32> {
-    std::iter::successors(Some(task), |task| tasks.get(task).map(|task| task.parent))
-        .take_while(|&task| task != 0)
-        .take(1 + MAX_ANCESTORS)
-        .chain([0])
+/// A task's ancestors, nearest first, each with the clock when the line of descent left it.
+fn ancestors(tasks: &BTreeMap<u32, Task>, task: u32) -> impl Iterator<Item = (u32, u64)> {
+    std::iter::successors(tasks.get(&task), |child| tasks.get(&child.parent))
+        .map(|child| (child.parent, child.spawned))
+        .take_while(|&(parent, _)| parent != 0)
+        .take(MAX_ANCESTORS)
 }
 
 impl Images {
@@ -62,16 +65,19 @@ impl Images {
     /// The images of one address space that were loaded by `ticks`.
     fn loaded(&self, space: u32, ticks: u64) -> &[usize] {
         let places = self.by_task.get(&space).map_or(&[][..], Vec::as_slice);
-        &places[..places.partition_point(|&place| load_time(&self.list[place]) <= ticks)]
+        &places[..places.partition_point(|&place| self.list[place].loaded <= ticks)]
     }
 
-    /// When the newest image that `task` sees at `ticks` was loaded.
+    /// When the newest image that `task` sees at a sample's time was loaded. What it inherited never
+    /// changes, and so is left out.
     #[inline]
-    pub fn epoch(&self, tasks: &BTreeMap<u32, Task>, task: u32, ticks: u64) -> u64 {
+    pub fn epoch(&self, task: u32, ticks: u64) -> u64 {
         if self.list.is_empty() {
             return 0;
         }
-        let newest = spaces(tasks, task).filter_map(|space| self.loaded(space, ticks).last());
+        let newest = [task, 0]
+            .into_iter()
+            .filter_map(|space| self.loaded(space, ticks | DROPPED_BITS).last());
         newest
             .map(|&place| self.list[place].loaded)
             .max()
@@ -90,7 +96,11 @@ impl Images {
         }
         let covers =
             |&place: &usize| (self.list[place].start..self.list[place].end).contains(&address);
-        spaces(tasks, task)
-            .find_map(|space| self.loaded(space, ticks).iter().copied().rfind(covers))
+        let now = ticks | DROPPED_BITS;
+        let mut spaces = [(task, now)]
+            .into_iter()
+            .chain(ancestors(tasks, task))
+            .chain([(0, now)]);
+        spaces.find_map(|(space, ticks)| self.loaded(space, ticks).iter().copied().rfind(covers))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use barepmc_wire::{Count, CpuStatus, Image, Region, Slice, Task};
 
-use super::{Recording, Sample, budget::Budget, counts, loss::add};
+use super::{Recording, Sample, budget::Budget, counts, images::DROPPED_BITS, loss::add};
 
 impl Recording {
     /// Whether an address and a weight mean the same in both.
@@ -39,11 +39,20 @@ impl Recording {
         let started = other
             .measurement
             .map_or(0, |measurement| measurement.started);
-        // Leaves a step of the samples' clock between the two.
-        let seam = self
-            .last_ticks
-            .saturating_add(2 << barepmc_wire::Sample::TIME_SHIFT);
-        let time = |ticks: u64| seam.saturating_add(ticks.saturating_sub(started));
+        // What was loaded or spawned before the start keeps only its order, in a gap between the two.
+        let setup = other
+            .images()
+            .iter()
+            .map(|image| image.loaded)
+            .chain(other.tasks().map(|task| task.spawned));
+        let mut setup: Vec<u64> = setup.filter(|&ticks| ticks < started).collect();
+        setup.sort_unstable();
+        let seam = (self.last_ticks | DROPPED_BITS).saturating_add(1);
+        let time = |ticks: u64| {
+            let rank = setup.partition_point(|&earlier| earlier < ticks) as u64;
+            seam.saturating_add(rank)
+                .saturating_add(ticks.saturating_sub(started))
+        };
         let serials = self.serials_for(&other);
         let serial = |task: u32| serials.get(&task).copied().unwrap_or(0);
 
@@ -51,6 +60,7 @@ impl Recording {
             let task = Task {
                 serial: serial(task.serial),
                 parent: serial(task.parent),
+                spawned: time(task.spawned),
                 ..task.clone()
             };
             self.tasks.insert(task.serial, task);
@@ -67,8 +77,7 @@ impl Recording {
         }
         let stacks = self.stacks.absorb(&other.stacks);
         // An image's time is rounded down when compared, so a sample's must not fall behind it.
-        let sample_time =
-            |ticks: u64| time(ticks.saturating_add((1 << barepmc_wire::Sample::TIME_SHIFT) - 1));
+        let sample_time = |ticks: u64| time(ticks | DROPPED_BITS);
         for sum in other
             .samples
             .sums
@@ -78,7 +87,7 @@ impl Recording {
             let (mut context, mut amount) = (sum.context(), sum.amount());
             (amount.first, amount.last) = (sample_time(amount.first), sample_time(amount.last));
             context.task = serial(context.task);
-            context.epoch = self.images.epoch(&self.tasks, context.task, amount.last);
+            context.epoch = self.images.epoch(context.task, amount.last);
             self.samples.add(
                 stacks[sum.sample.stack.index()],
                 context,

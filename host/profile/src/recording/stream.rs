@@ -7,7 +7,7 @@ use barepmc_wire::{self as wire, Image, MAX_CPUS, MAX_EVENTS, Record};
 use super::{
     Event, Options, Recording, StackId,
     budget::Budget,
-    images::{load_time, spaces},
+    images::load_time,
     loss::add,
     samples::{Amount, Context},
     sequence::Sequence,
@@ -59,7 +59,7 @@ impl Stream {
                     self.sample(*sample, sample.ticks(frame.header.ticks), options, budget)
                 }
                 Record::StackNode(node) => self.stack_node(*node, options, budget),
-                other => self.describe(other, options, budget),
+                other => self.describe(&on_frame_clock(other), options, budget),
             };
             self.recording.refused_records += u64::from(!taken);
         }
@@ -118,10 +118,7 @@ impl Stream {
         self.newest_sample = self.newest_sample.max(ticks);
         let (event, cpu, weight) = (sample.event(), sample.cpu(), sample.weight());
         let context = Context {
-            epoch: self
-                .recording
-                .images
-                .epoch(&self.recording.tasks, sample.task, ticks),
+            epoch: self.recording.images.epoch(sample.task, ticks),
             task: sample.task,
             cpu,
             event,
@@ -200,8 +197,7 @@ impl Stream {
                 self.book(context.event, context.cpu, budget, |cell| {
                     cell.no_stack = cell.no_stack.saturating_sub(amount.weight)
                 });
-                let Recording { images, tasks, .. } = &self.recording;
-                context.epoch = images.epoch(tasks, context.task, amount.last);
+                context.epoch = self.recording.images.epoch(context.task, amount.last);
                 if self.recording.spans_a_change(stack, context.task, amount) {
                     self.book(context.event, context.cpu, budget, |cell| {
                         add(&mut cell.no_description, amount.weight)
@@ -362,7 +358,7 @@ impl Recording {
             let sample = sum.sample;
             if sum.first >= loaded
                 || sample.ticks < loaded
-                || !spaces(&self.tasks, sample.task).any(|space| space == image.task)
+                || ![sample.task, 0].contains(&image.task)
             {
                 continue;
             }
@@ -395,6 +391,22 @@ impl Recording {
         }
         work
     }
+}
+
+/// Frames, and so samples, carry 56 bits of the clock. Other times are cut to match.
+fn on_frame_clock(record: &Record) -> Record {
+    let mut record = record.clone();
+    if let Record::Measurement(wire::Measurement { started: ticks, .. })
+    | Record::Image(Image { loaded: ticks, .. })
+    | Record::Task(wire::Task { spawned: ticks, .. })
+    | Record::Slice(wire::Slice { ended: ticks, .. })
+    | Record::Region(wire::Region { ended: ticks, .. })
+    | Record::Reading { ticks, .. }
+    | Record::End { ticks, .. } = &mut record
+    {
+        *ticks &= (1 << 56) - 1;
+    }
+    record
 }
 
 /// Returns whether there was room.

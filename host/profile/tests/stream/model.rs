@@ -228,6 +228,44 @@ fn an_address_belongs_to_the_image_in_force() {
 }
 
 #[test]
+fn a_child_keeps_the_image_that_its_parent_had_at_the_fork() {
+    let mut stream = builder();
+    // All before the start, which a merge must keep in order.
+    stream.ticks = 100;
+    stream
+        .spawn(1, 0, "sh")
+        .map("sh", 0x1000, 0x2000)
+        .spawn(2, 1, "sh")
+        .task = 1;
+    stream.ticks = 101;
+    stream.map("ls", 0x1000, 0x2000).ticks = Builder::STARTED;
+    stream.sample(&[0x1500], 1).task = 2;
+    let bytes = stream.sample(&[0x1500], 2).finish();
+    assert_eq!(
+        by_image(&load(&bytes)),
+        BTreeMap::from([("ls", 1), ("sh", 2)])
+    );
+    assert_eq!(
+        by_image(&load(&bytes.repeat(2))),
+        BTreeMap::from([("ls", 2), ("sh", 4)])
+    );
+}
+
+#[test]
+fn a_clock_beyond_the_56_bits_of_a_frame_still_orders_samples() {
+    let mut stream = builder();
+    stream.ticks += 5 << 56;
+    let recording = stream
+        .map("a", 0, 10)
+        .sample(&[1], 1)
+        .map("b", 0, 10)
+        .sample(&[1], 2)
+        .load();
+    assert_eq!(by_image(&recording), BTreeMap::from([("a", 1), ("b", 2)]));
+    assert_eq!(recording.duration_ticks(), 2 * stream.step);
+}
+
+#[test]
 fn a_late_image_never_gets_the_samples_of_the_one_it_replaced() {
     let mut stream = builder();
     stream
