@@ -51,10 +51,10 @@ help_if_asked() {
     esac
 }
 
-# Prints the bare-metal workspaces: the crates under firmware/ that are not part of the host's.
+# Prints the bare-metal workspaces: the crates that are not part of the host's.
 bare_workspaces() {
     local manifest
-    for manifest in "$BAREPMC_ROOT"/firmware/{,examples/}*/Cargo.toml; do
+    for manifest in "$BAREPMC_ROOT"/{firmware,firmware/examples,qemu/guests}/*/Cargo.toml; do
         if grep -q '^\[workspace\]' "$manifest"; then dirname "${manifest#"$BAREPMC_ROOT/"}"; fi
     done
 }

@@ -6,3 +6,6 @@ pub mod instruction;
 pub mod options;
 pub mod predictor;
 pub mod report;
+
+#[cfg(test)]
+mod tests;

@@ -6,4 +6,6 @@ mod exports_of_demo;
 mod reports;
 mod support;
 
+mod emulated_pmu;
+mod linux;
 mod usage;

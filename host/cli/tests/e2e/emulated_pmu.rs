@@ -1,0 +1,174 @@
+//! The QEMU plugin, against the loops of known length in `qemu/guests/bare`.
+
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use barepmc_vpmu::{FAULT_EXIT_STATUS, MODELS, Model, Pmu};
+
+use crate::support::{Outcome, Sandbox, assert_near, root};
+
+/// Builds the guest in `qemu/guests/NAME`, and returns the executable for `target`.
+pub fn build_guest(name: &str, target: &str) -> PathBuf {
+    let sandbox = Sandbox::new();
+    let mut cargo = sandbox.program(root().join("scripts/cargo-bare"));
+    cargo.arg(root().join("qemu/guests").join(name));
+    cargo.args(["build", "--release", "--locked", "--target", target]);
+    sandbox.spawn(&mut cargo).wait().succeeds();
+    root().join(format!(
+        "target/firmware/{target}/release/vpmu-{name}-guest"
+    ))
+}
+
+/// The value that a guest printed as `=NAME VALUE`.
+#[track_caller]
+pub fn printed(outcome: &Outcome, name: &str) -> u64 {
+    let prefix = format!("={name} ");
+    let value = outcome
+        .stdout
+        .lines()
+        .find_map(|line| line.strip_prefix(&prefix));
+    let value = value.and_then(|value| value.trim().parse().ok());
+    value.unwrap_or_else(|| panic!("no value for {name}: {outcome}"))
+}
+
+#[track_caller]
+fn assert_printed(outcome: &Outcome, expected: &[(&str, u64)]) {
+    for &(name, value) in expected {
+        assert_eq!(printed(outcome, name), value, "{name}: {outcome}");
+    }
+}
+
+fn boot_in(sandbox: &Sandbox, options: &str) -> Outcome {
+    static KERNEL: LazyLock<PathBuf> = LazyLock::new(|| build_guest("bare", "i686-none"));
+    let mut command = sandbox.barepmc(&format!(
+        "qemu {options} -- -nodefaults -display none -no-reboot -debugcon stdio \
+         -device isa-debug-exit,iobase=0xf4 -kernel"
+    ));
+    sandbox.spawn(command.arg(&*KERNEL)).wait()
+}
+
+fn boot(options: &str) -> Outcome {
+    boot_in(&Sandbox::new(), options)
+}
+
+/// The guest's 2,000,000 instructions over its period of 10,007.
+const NMIS: u64 = 199;
+
+#[test]
+fn every_model_counts_exactly_interrupts_and_refuses_a_bad_write() {
+    for model in MODELS {
+        let run = boot(&format!("--cpu {}", model.name)).exits(FAULT_EXIT_STATUS);
+        let run = run.says("WRMSR of 0x1 to 0x38e (IA32_PERF_GLOBAL_STATUS)");
+        let masks_on_delivery = !matches!(model.name, "p6" | "k7" | "zen");
+        let signature = Pmu::new(Model::named(model.name).unwrap()).cpuid(1, 0, 0)[0];
+        assert_printed(
+            &run,
+            &[
+                ("signature", signature.into()),
+                ("last-leaf", 0x4000_0102),
+                ("plain", 2000),
+                ("device", 5000),
+                ("restarted", 7000),
+                ("trapping", 4000),
+                ("sysenter-kernel", 5000),
+                ("sysenter-user", 3000),
+                ("repeated", 80),
+                ("wrong-flags", 0),
+                ("rdpmc", 123_456),
+                (
+                    "with-timer",
+                    4_000_000 + 3 * printed(&run, "with-timer-ticks"),
+                ),
+                ("nmis-xapic", NMIS),
+                ("nmis-not-rearmed", if masks_on_delivery { 1 } else { NMIS }),
+            ],
+        );
+        if matches!(model.name, "corei7" | "zen" | "kvm-intel") {
+            let lvtpc = if masks_on_delivery { 0x1_0400 } else { 0x400 };
+            assert_printed(&run, &[("nmis-x2apic", NMIS), ("x2apic-lvtpc", lvtpc)]);
+        }
+    }
+}
+
+#[test]
+fn branches_caches_and_interrupts_have_their_known_counts() {
+    // A second CPU makes QEMU use threads, and must pause while probes are added.
+    let run = boot("--cpu k7 --smp 2").says("0x4200d1 is not modelled");
+    assert_printed(
+        &run,
+        &[
+            ("branches", 2000),
+            ("taken", 1500),
+            ("well-predicted", 0),
+            ("mispredicted", 1000),
+            ("accesses", 1000),
+            ("code-misses", 513 * 1000),
+            ("masked-cycles", 4000),
+            ("masked-sections", 2000),
+            ("probed", 7000),
+            ("interrupts", printed(&run, "interrupts-ticks")),
+            ("edges", printed(&run, "edges-ticks")),
+        ],
+    );
+    // The loops also evict a line or two of the stack.
+    for (name, misses) in [
+        ("strided-misses", 1000.0),
+        ("strided-tlb-misses", 1000.0),
+        ("sequential-misses", 10_000.0),
+    ] {
+        assert_near(name, printed(&run, name) as f64, misses, 3.0);
+    }
+}
+
+#[test]
+fn excluded_interrupts_leave_counts_untouched() {
+    let run = boot("--cpu k7 --pmu-option interrupts=exclude");
+    let ticks = printed(&run, "interrupts-ticks");
+    assert_printed(
+        &run,
+        &[
+            ("with-timer", 4_000_000),
+            ("edges", 0),
+            ("interrupts", ticks),
+            ("restarted", 7000),
+        ],
+    );
+}
+
+#[test]
+fn the_report_measures_the_nmi_handler() {
+    let sandbox = Sandbox::new();
+    boot_in(
+        &sandbox,
+        "--cpu core2 --smp 2 --pmu-option report=report.json",
+    );
+    let report = std::fs::read(sandbox.path("report.json")).unwrap();
+    let report: serde_json::Value = serde_json::from_slice(&report).unwrap();
+    let total = &report["total"];
+    assert_eq!(total["overflows"], NMIS + 1);
+    assert_eq!(total["interrupts"], NMIS + 1);
+    assert_eq!(total["nmi_instructions"], 9);
+    assert_eq!(total["nmi_pmu_accesses"], 1);
+    assert_eq!(report["cpus"][0]["nmis"], NMIS + 1);
+    assert_eq!(report["cpus"][1]["overflows"], 0);
+    assert!(total["instructions"].as_u64().unwrap() > 8_000_000);
+}
+
+#[test]
+fn without_strictness_the_guest_gets_the_fault() {
+    let run = boot("--cpu core2 --pmu-option strict=off")
+        .exits(1)
+        .says("read-only");
+    assert_printed(&run, &[("faulting-msr", 0x38E)]);
+}
+
+#[test]
+fn faults_reach_the_guest() {
+    let run = boot("--cpu k7 --pmu-option fault=no-interrupt");
+    assert_printed(&run, &[("plain", 2000), ("nmis-xapic", 0)]);
+    let run = boot("--cpu core2 --pmu-option fault=dead-counter");
+    assert_printed(&run, &[("plain", 0), ("rdpmc", 123_456)]);
+    // Each period now takes twice as long.
+    let run = boot("--cpu p6 --pmu-option fault=late-nmi:10007");
+    assert_printed(&run, &[("nmis-xapic", NMIS / 2)]);
+}

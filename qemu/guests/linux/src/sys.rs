@@ -1,0 +1,91 @@
+//! The few Linux system calls that the program needs, at both widths.
+
+use core::arch::{asm, global_asm};
+use core::fmt;
+
+/// A system call's number on x86_64 and on i386.
+const fn number(x86_64: usize, i386: usize) -> usize {
+    if cfg!(target_arch = "x86_64") {
+        x86_64
+    } else {
+        i386
+    }
+}
+
+pub const READ: usize = number(0, 3);
+const WRITE: usize = number(1, 4);
+pub const CLOSE: usize = number(3, 6);
+const MMAP: usize = number(9, 90);
+pub const IOCTL: usize = number(16, 54);
+pub const GETPID: usize = number(39, 20);
+const EXIT: usize = number(60, 1);
+pub const PERF_EVENT_OPEN: usize = number(298, 336);
+
+// Passes `argc` to `main`.
+#[cfg(target_arch = "x86_64")]
+global_asm!(".globl _start", "_start: mov rdi, [rsp]", "call {}", sym crate::main);
+#[cfg(target_arch = "x86")]
+global_asm!(".globl _start", "_start: call {}", sym crate::main);
+
+/// Makes a system call, and panics if it fails.
+///
+/// # Safety
+///
+/// Any pointer among the arguments must suit the call.
+#[track_caller]
+pub unsafe fn call<const N: usize>(number: usize, arguments: [usize; N]) -> usize {
+    let at = |index| arguments.get(index).copied().unwrap_or(0);
+    let result: usize;
+    // SAFETY: this is the kernel's calling convention; the caller vouches for the arguments.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!(
+            "syscall", inlateout("rax") number => result, in("rdi") at(0), in("rsi") at(1),
+            in("rdx") at(2), in("r10") at(3), in("r8") at(4), in("r9") at(5),
+            lateout("rcx") _, lateout("r11") _,
+        );
+        // The compiler reserves ESI, which takes the fourth argument. No call here has a fifth.
+        #[cfg(target_arch = "x86")]
+        asm!(
+            "push esi", "mov esi, edi", "xor edi, edi", "int 0x80", "pop esi",
+            inlateout("eax") number => result, in("ebx") at(0), in("ecx") at(1), in("edx") at(2),
+            inout("edi") at(3) => _,
+        );
+    }
+    let error = result.wrapping_neg();
+    assert!(!(1..4096).contains(&error), "call {number}: errno {error}");
+    result
+}
+
+/// Maps `length` writable bytes of `file`, or of fresh memory.
+pub fn map(length: usize, file: Option<usize>) -> *mut u8 {
+    const READ_WRITE: usize = 3;
+    const SHARED: usize = 1;
+    const PRIVATE_ANONYMOUS: usize = 0x22;
+    let flags = file.map_or(PRIVATE_ANONYMOUS, |_| SHARED);
+    let arguments = [0, length, READ_WRITE, flags, file.unwrap_or(usize::MAX), 0];
+    // SAFETY: the kernel chooses the address. On i386 it reads the six arguments from memory.
+    let address = unsafe {
+        match cfg!(target_arch = "x86") {
+            true => call(MMAP, [arguments.as_ptr() as usize]),
+            false => call(MMAP, arguments),
+        }
+    };
+    address as *mut u8
+}
+
+pub fn exit(status: usize) -> ! {
+    // SAFETY: the call takes no pointer.
+    unsafe { call(EXIT, [status]) };
+    unreachable!()
+}
+
+pub struct Stdout;
+
+impl fmt::Write for Stdout {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        // SAFETY: the pointer and length are those of `text`.
+        unsafe { call(WRITE, [1, text.as_ptr() as usize, text.len()]) };
+        Ok(())
+    }
+}

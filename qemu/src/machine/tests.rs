@@ -1,0 +1,141 @@
+use super::cache::Hierarchy;
+use super::exclusion::Exclusion;
+use super::instruction::{Branch, Instruction};
+use super::options::Options;
+use super::predictor::Predictor;
+use super::report::{self, Totals};
+use crate::Event;
+
+#[test]
+fn instructions_are_classified_in_any_mode() {
+    use Instruction::*;
+    let rows: &[(&[u8], Instruction)] = &[
+        (&[0x48], Simple),                  // dec eax
+        (&[0x48, 0xCF], Iret),              // iretq
+        (&[0x48, 0x0F, 0x07], FarTransfer), // sysretq
+        (&[0xFF, 0x2B], FarTransfer),       // jmp far [rbx]
+        (&[0x48, 0x01, 0xD8], Simple),      // add rax, rbx
+        (&[0x48, 0x01, 0x18], Other),       // add [rax], rbx
+        (&[0x05, 0xC0, 0, 0, 0], Simple),   // add eax, 0xC0
+        (&[0x07], Other),                   // pop es
+        (&[0xF7, 0xE3], Simple),            // mul ebx
+        (&[0xF7, 0xF3], Other),             // div ebx
+        (&[0xF3, 0x48, 0xAB], Repeated),    // rep stosq
+        (&[0x48, 0xAB], Other),             // stosq
+        (&[0xF3, 0xC3], Branch(super::instruction::Branch::Return)),
+        (&[0xB8, 0x0F, 0x30, 0, 0], Simple), // mov eax, 0x300F
+        (&[], Other),
+    ];
+    for &(bytes, expected) in rows {
+        assert_eq!(Instruction::classify(bytes), expected, "{bytes:x?}");
+    }
+}
+
+/// How often `event` occurs in a second pass over `bytes` of memory.
+fn second_pass(event: Event, bytes: u64, stride: usize) -> usize {
+    let mut memory = Hierarchy::new();
+    let mut pass = || {
+        let mut count = 0;
+        for address in (0..bytes).step_by(stride) {
+            memory.access(address, |seen| count += usize::from(seen == event));
+        }
+        count
+    };
+    pass();
+    pass()
+}
+
+#[test]
+fn caches_have_their_documented_sizes() {
+    for (event, entries, stride) in [
+        (Event::DataMisses, 256, 64),
+        (Event::L2Misses, 4096, 64),
+        (Event::DtlbMisses, 64, 4096),
+    ] {
+        let size = (entries * stride) as u64;
+        assert_eq!(second_pass(event, size, stride), 0);
+        assert_eq!(second_pass(event, 2 * size, stride), 2 * entries);
+    }
+    assert_eq!(second_pass(Event::DataMisses, 4160 * 500, 4160), 500);
+}
+
+#[test]
+fn a_fetch_touches_each_line_once() {
+    let mut events = Vec::new();
+    Hierarchy::new().fetch(4096 - 8, 8 + 64, |event| events.push(event));
+    let count = |event| events.iter().filter(|&&seen| seen == event).count();
+    assert_eq!(
+        [Event::InstructionMisses, Event::ItlbMisses, Event::L2Misses].map(count),
+        [2; 3]
+    );
+}
+
+#[test]
+fn the_predictor_learns_loops_targets_and_sixteen_returns() {
+    let mut predictor = Predictor::new();
+    let mut misses = |branches: &[(Branch, u64, u64)]| {
+        let outcomes = branches
+            .iter()
+            .map(|&(kind, end, to)| predictor.resolve(kind, end, to));
+        outcomes.filter(|outcome| outcome.mispredicted).count()
+    };
+    assert_eq!(misses(&[(Branch::Conditional, 20, 10); 100]), 1);
+    assert_eq!(misses(&[(Branch::Conditional, 20, 20)]), 1);
+    assert_eq!(misses(&[(Branch::Conditional, 20, 10)]), 0);
+    assert_eq!(misses(&[(Branch::IndirectJump, 30, 50); 5]), 1);
+    let calls: Vec<_> = (1..=20).map(|depth| (Branch::Call, depth, 99)).collect();
+    let returns: Vec<_> = (1..=20)
+        .rev()
+        .map(|depth| (Branch::Return, 99, depth))
+        .collect();
+    assert_eq!((misses(&calls), misses(&returns)), (0, 4));
+}
+
+#[test]
+fn exclusion_spans_nested_handlers_and_ends_at_a_task_switch() {
+    let mut exclusion = Exclusion::default();
+    exclusion.enter(0x100, false);
+    assert!(!exclusion.is_active());
+    exclusion.enter(0x200, true);
+    exclusion.enter(0x300, false);
+    exclusion.leave(0x302);
+    assert!(exclusion.is_active());
+    exclusion.leave(0x200);
+    assert!(!exclusion.is_active());
+
+    exclusion.enter(0x200, true);
+    exclusion.enter(0x300, true);
+    exclusion.leave(0x900);
+    assert!(!exclusion.is_active());
+}
+
+#[test]
+fn bad_arguments_name_the_choices() {
+    for (arguments, expected) in [
+        ("strict=on", "no model: choose model=p6|k7|"),
+        ("model=p4", "unknown model `p4`"),
+        ("model=p6 interrupts=no", "interrupts=include|exclude"),
+        ("model=p6 fault=smoke", "dead-counter[:COUNTER]"),
+        (
+            "fault=firmware:2 model=p6",
+            "the counter must be from 0 to 1",
+        ),
+        ("model=p6 fault=narrow:x", "the width must be from 16 to 39"),
+    ] {
+        let error = Options::parse(arguments.split(' ')).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn the_report_takes_the_mode_over_all_cpus() {
+    let mut cpus = vec![Totals::default(); 2];
+    for (cpu, length, times) in [(0, 100, 3), (0, 150, 2), (1, 150, 2), (1, 200, 3)] {
+        cpus[cpu].nmi_instructions.add(length, times);
+    }
+    let json = report::to_json("p6", &cpus);
+    assert!(
+        json.contains(r#""nmis": 10, "nmi_instructions": 150, "nmi_pmu_accesses": null"#),
+        "{json}"
+    );
+}
