@@ -145,7 +145,8 @@ fn the_report_measures_the_nmi_handler() {
     let report = std::fs::read(sandbox.path("report.json")).unwrap();
     let report: serde_json::Value = serde_json::from_slice(&report).unwrap();
     let total = &report["total"];
-    assert_eq!(total["overflows"], NMIS + 1);
+    // The handler that does not re-arm LVTPC runs once, and the overflow after that is lost.
+    assert_eq!(total["overflows"], NMIS + 2);
     assert_eq!(total["interrupts"], NMIS + 1);
     assert_eq!(total["nmi_instructions"], 9);
     assert_eq!(total["nmi_pmu_accesses"], 1);
