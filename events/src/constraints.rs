@@ -5,7 +5,7 @@
 use core::fmt;
 
 use crate::Pmu::{self, *};
-use crate::select::{AMD_HIGH_CODE, ANY_THREAD, CONTROL};
+use crate::select::{AMD_HIGH_CODE, ANY_THREAD, CONTROL, THRESHOLD};
 
 /// The set of all general counters.
 pub const ANY_GENERAL: u64 = 0xFFFF_FFFF;
@@ -82,7 +82,12 @@ impl Pmu {
         let group = match self {
             Pentium2 | Pentium3 | PentiumM => Ppro,
             SandyBridge | IvyBridge | Haswell | Broadwell | Skylake => match (self, code, umask) {
-                (SandyBridge | IvyBridge | Haswell | Skylake, 0xC0, 1) => return 0b0010,
+                // With a threshold this is another event, which Intel puts on other counters.
+                (SandyBridge | IvyBridge | Haswell | Skylake, 0xC0, 1)
+                    if select & THRESHOLD == 0 =>
+                {
+                    return 0b0010;
+                }
                 (SandyBridge | IvyBridge | Haswell | Broadwell, 0x48, 1) => return 0b0100,
                 (SandyBridge | Haswell, 0xCD, _) => return 0b1000,
                 _ => Skylake,

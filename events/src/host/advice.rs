@@ -71,6 +71,11 @@ impl SpecError {
         }
         let masks = masks_of(catalog, spec, pmu);
         let candidates = match problem {
+            // A misspelt qualifier after a comma is taken for the next event.
+            UnknownEvent if error.span.start > 0 => event_names(catalog, pmu)
+                .into_iter()
+                .chain(qualifier::spellings())
+                .collect(),
             UnknownEvent | NotOnPmu => event_names(catalog, pmu),
             UnknownMask => masks.clone(),
             UnknownQualifier => masks

@@ -97,7 +97,7 @@ pub(super) fn find<'a, 't>(
     // With no PMU to check it against, a class prefix must not turn into a portable event.
     let common = common(name, scope.pmu).filter(|_| class.is_none() || scope.pmu.is_some());
     let reading = match (listed, common) {
-        (Some(listed), Some(common)) if !outranks(&listed, &common, word, class.is_some()) => {
+        (Some(listed), Some(common)) if !outranks(&listed, &common, name, class.is_some()) => {
             common
         }
         (listed, common) => listed
@@ -112,13 +112,14 @@ pub(super) fn find<'a, 't>(
 }
 
 /// Some tables have a `DTLB_MISSES` that is not the portable `dtlb-misses`: spelling decides.
-fn outranks(listed: &Reading, common: &Reading, word: &str, has_class: bool) -> bool {
+fn outranks(listed: &Reading, common: &Reading, text: &str, has_class: bool) -> bool {
+    let spelling = text.strip_suffix(common.unread).unwrap_or(text);
     let complete = listed.unread.len() < listed.rest.len()
         || matches!(listed.subject, Subject::Listed(_, definition) if definition.bare.is_some());
     listed.unread.len() < common.unread.len()
         || listed.unread.len() == common.unread.len()
             && complete
-            && (has_class || word.contains(['_', '.']))
+            && (has_class || spelling.contains(['_', '.', ':']))
 }
 
 fn raw(word: &str) -> Option<u64> {

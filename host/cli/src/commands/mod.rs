@@ -6,6 +6,7 @@ mod completions;
 mod diff;
 mod dump;
 mod export;
+mod list;
 mod man;
 mod ports;
 mod qemu;
@@ -34,6 +35,7 @@ pub enum Command {
     Qemu(qemu::Args),
 
     // Reference.
+    List(list::Args),
     Ports(ports::Args),
     Completions(completions::Args),
     Man(man::Args),
@@ -48,6 +50,7 @@ impl Command {
             Self::Ports(args) => ports::run(args),
             Self::Completions(args) => completions::run(args),
             Self::Dump(args) => dump::run(args),
+            Self::List(args) => list::run(args),
             Self::Man(args) => man::run(args),
             Self::Qemu(args) => qemu::run(args),
             Self::Report(args) => report::run(args),

@@ -3,6 +3,7 @@
 mod dump;
 mod exports;
 mod exports_of_demo;
+mod list;
 mod reports;
 mod support;
 
