@@ -1,5 +1,9 @@
 //! Row-by-row comparisons with lists that are kept outside the project. docs/events.md says how
 //! to run them.
+//!
+//! Two are tab-separated, with a line of headings, and with numbers in hexadecimal after `0x`:
+//! `intel-events.tsv` (PMU, name, select, counters, auxiliary MSR, its value) and
+//! `libpfm4-events.tsv` (PMU, event, unit mask, select, auxiliary value).
 
 use std::collections::HashMap;
 use std::io::Write;

@@ -18,7 +18,7 @@ Examples:
   barepmc list --pmu zen4 --event-file linux/tools/perf/pmu-events/arch/x86/amdzen4";
 
 /// A longer name pushes its own row to the right, instead of every row.
-const MAX_NAME_WIDTH: usize = 44;
+const MAX_NAME_WIDTH: usize = 48;
 
 /// List events with their encodings, aliases and counters, or show what specs resolve to
 #[derive(clap::Args)]
