@@ -1,5 +1,9 @@
 //! The privileged instructions, behind a trait so that the driver can run against a simulation.
 
+#[cfg(target_arch = "x86")]
+use core::arch::x86::_rdtsc;
+#[cfg(target_arch = "x86_64")]
+use core::arch::x86_64::_rdtsc;
 use core::{arch::asm, ptr::NonNull};
 
 use volatile::VolatilePtr;
@@ -32,7 +36,7 @@ pub unsafe trait Hardware {
     #[inline]
     fn ticks(&self) -> u64 {
         // SAFETY: RDTSC exists on every supported CPU and has no effect on memory.
-        unsafe { x86::time::rdtsc() }
+        unsafe { _rdtsc() }
     }
 
     /// RDMSR.

@@ -2,8 +2,6 @@
 
 use core::ops::Range;
 
-use crate::hardware::INTERRUPT_FLAG;
-
 /// The kernel's side of a [`Profiler`](crate::Profiler). The defaults, which `()` has, describe
 /// one CPU and no stack besides [`Setup::stacks`](crate::Setup::stacks).
 ///
@@ -72,12 +70,9 @@ pub struct Registers {
 }
 
 impl Registers {
+    #[inline]
     pub(crate) const fn ring(&self) -> u8 {
         self.code_segment as u8 & 3
-    }
-
-    pub(crate) const fn interrupts_off(&self) -> bool {
-        self.flags & INTERRUPT_FLAG == 0
     }
 }
 

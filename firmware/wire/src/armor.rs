@@ -73,7 +73,15 @@ impl Armor {
             .zip(opening.iter().chain(closing))
             .for_each(|(to, from)| *to = *from);
         match self {
-            Self::Binary => spread::<7>(frame, symbols, |bits| bits | 0x80),
+            Self::Binary => {
+                let (groups, rest) = frame.as_chunks();
+                let (group_symbols, rest_symbols) =
+                    symbols.split_at_mut_checked(8 * groups.len())?;
+                for (symbols, group) in group_symbols.as_chunks_mut().0.iter_mut().zip(groups) {
+                    *symbols = spread_seven_bytes(*group);
+                }
+                spread::<7>(rest, rest_symbols, |bits| bits | 0x80);
+            }
             Self::Text => spread::<6>(frame, symbols, |bits| BASE64[usize::from(bits & 63)]),
         }
         Some(length)
@@ -111,4 +119,14 @@ fn spread<const WIDTH: u32>(bytes: &[u8], symbols: &mut [u8], symbol: impl Fn(u8
         held -= WIDTH;
         *slot = symbol((bits >> held) as u8);
     }
+}
+
+/// Eight binary symbols at once, by halving the 56 bits three times.
+#[inline]
+fn spread_seven_bytes([a, b, c, d, e, f, g]: [u8; 7]) -> [u8; 8] {
+    let bits = u64::from_be_bytes([0, a, b, c, d, e, f, g]);
+    let bits = bits << 4 & 0x0FFF_FFFF_0000_0000 | bits & 0x0FFF_FFFF;
+    let bits = bits << 2 & 0x3FFF_0000_3FFF_0000 | bits & 0x0000_3FFF_0000_3FFF;
+    let bits = bits << 1 & 0x7F00_7F00_7F00_7F00 | bits & 0x007F_007F_007F_007F;
+    (bits | 0x8080_8080_8080_8080).to_be_bytes()
 }

@@ -42,6 +42,16 @@ impl Sample {
         event & 0x1F | (ring & 3) << 5 | (interrupts_off as u8) << 7
     }
 
+    /// The bytes of [`Record::Sample`](crate::Record::Sample), without the general encoder's cost.
+    #[inline]
+    pub fn to_record(&self) -> [u8; Self::RECORD_SIZE] {
+        const TAG: u8 = 0;
+        let mut bytes = [0; Self::RECORD_SIZE];
+        // Cannot fail: the size is fixed.
+        let _ = postcard::to_slice(&(TAG, self), &mut bytes);
+        bytes
+    }
+
     /// The kernel's index of the CPU.
     pub const fn cpu(&self) -> u16 {
         self.cpu_and_stretch & 0xFFF

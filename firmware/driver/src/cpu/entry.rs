@@ -1,7 +1,7 @@
 //! The layout of what a CPU puts in its ring.
 //!
-//! A sample is: overflows, task, time, and one or two walks (see [`super::walk`]). Its tag holds the
-//! wire's context byte and the stretch. Anything else is a record that is already encoded.
+//! A sample is a [`Header`], with its privilege level as the tag, and one or two walks (see
+//! [`super::walk`]). Anything else is a record that is already encoded.
 
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -11,9 +11,10 @@ use super::{
     ring::{self, Word},
     walk,
 };
+use crate::hardware::INTERRUPT_FLAG;
 
 const WORD: usize = size_of::<usize>();
-const SAMPLE_HEADER: usize = 4;
+const SAMPLE_HEADER: usize = 5;
 /// The most words in an entry: a sample with a kernel's walk and a user's.
 pub(crate) const MAX_WORDS: usize = SAMPLE_HEADER + 2 * walk::MAX_OVERHEAD + MAX_DEPTH;
 /// Marks an encoded record, whose length in bytes is the tag's low byte.
@@ -38,6 +39,13 @@ impl Encoded {
         self.length = frame::encode(record, &mut self.bytes).unwrap_or(0) as u8;
     }
 
+    /// As [`Encoded::set`], but quicker.
+    #[inline]
+    pub(crate) fn set_sample(&mut self, sample: &Sample) {
+        self.bytes[..Sample::RECORD_SIZE].copy_from_slice(&sample.to_record());
+        self.length = Sample::RECORD_SIZE as u8;
+    }
+
     pub(crate) fn clear(&mut self) {
         self.length = 0;
     }
@@ -47,20 +55,34 @@ impl Encoded {
     }
 }
 
+/// A sample as the NMI has it. Packing it for the wire is left to the drain.
+pub(super) struct Header {
+    pub(super) event: u8,
+    pub(super) ring: u8,
+    pub(super) stretch: u8,
+    pub(super) overflows: u16,
+    pub(super) task: u32,
+    pub(super) time: u32,
+    pub(super) flags: usize,
+}
+
 /// Queues a sample whose walks `walks` writes, returning their length. False if the ring is full.
-#[inline]
+#[inline(always)]
 pub(super) fn push_sample(
     ring: &Ring,
-    sample: &Sample,
+    header: &Header,
     walks: impl FnOnce(&[Word]) -> usize,
 ) -> bool {
     ring.push(|entry| {
-        let [_, overflows, task, time, rest @ ..] = entry;
-        overflows.store(sample.overflows.into(), Relaxed);
-        task.store(sample.task as usize, Relaxed);
-        time.store(sample.time as usize, Relaxed);
-        let tag = usize::from(sample.stretch()) << 8 | usize::from(sample.context);
-        tag << 16 | SAMPLE_HEADER.wrapping_add(walks(rest))
+        let [_, details, task, time, flags, rest @ ..] = entry;
+        let packed = usize::from(header.overflows) << 16
+            | usize::from(header.stretch) << 8
+            | usize::from(header.event);
+        details.store(packed, Relaxed);
+        task.store(header.task as usize, Relaxed);
+        time.store(header.time as usize, Relaxed);
+        flags.store(header.flags, Relaxed);
+        usize::from(header.ring) << 16 | SAMPLE_HEADER.wrapping_add(walks(rest))
     })
 }
 
@@ -85,15 +107,20 @@ pub(super) fn push_record(ring: &Ring, record: &Record) -> bool {
 /// The sample in an entry, without its stack id, and its walks. `None` for an encoded record.
 #[inline]
 pub(crate) fn read_sample(cpu: u16, tag: u16, words: &[Word]) -> Option<(Sample, &[Word])> {
-    let ([overflows, task, time], walks) =
+    let ([details, task, time, flags], walks) =
         words.split_first_chunk().filter(|_| tag & ENCODED == 0)?;
+    let details = details.load(Relaxed);
     let sample = Sample {
         stack: 0,
         task: task.load(Relaxed) as u32,
         time: time.load(Relaxed) as u32,
-        overflows: overflows.load(Relaxed) as u16,
-        cpu_and_stretch: Sample::pack_cpu(cpu, (tag >> 8) as u8),
-        context: tag as u8,
+        overflows: (details >> 16) as u16,
+        cpu_and_stretch: Sample::pack_cpu(cpu, (details >> 8) as u8),
+        context: Sample::pack_context(
+            details as u8,
+            tag as u8,
+            flags.load(Relaxed) & INTERRUPT_FLAG == 0,
+        ),
     };
     Some((sample, walks))
 }

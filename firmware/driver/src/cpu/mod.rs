@@ -56,6 +56,10 @@ const RUNNING: u8 = 2;
 pub(crate) struct Figure(AtomicU64);
 
 impl Figure {
+    const fn zero() -> Self {
+        Self(AtomicU64::new(0))
+    }
+
     #[inline]
     pub(crate) fn get(&self) -> u64 {
         self.0.load(Relaxed)
@@ -73,7 +77,6 @@ impl Figure {
 }
 
 /// What a CPU publishes about one event. See the wire's `Count` and `Tally`.
-#[derive(Default)]
 pub(crate) struct Results {
     pub(crate) value: Figure,
     pub(crate) enabled: Figure,
@@ -82,6 +85,21 @@ pub(crate) struct Results {
     pub(crate) weight: Figure,
     pub(crate) lost_ring_full: Figure,
     pub(crate) lost_no_interrupt: Figure,
+}
+
+impl Results {
+    #[allow(
+        clippy::declare_interior_mutable_const,
+        reason = "it is only ever copied"
+    )]
+    const ZERO: Self = Self {
+        value: Figure::zero(),
+        enabled: Figure::zero(),
+        waited: Figure::zero(),
+        weight: Figure::zero(),
+        lost_ring_full: Figure::zero(),
+        lost_no_interrupt: Figure::zero(),
+    };
 }
 
 #[derive(Default)]
@@ -126,6 +144,8 @@ pub(crate) struct Cpu {
     refused: AtomicU8,
     /// Set while a hook or an NMI on this CPU is using `run`.
     busy: AtomicBool,
+    /// Whether it is running with exactly one counter that interrupts, and that one for samples.
+    has_lone_sampler: AtomicBool,
     /// The counters that raise NMIs.
     armed: AtomicU64,
     /// Causes that have been handled, less the NMIs that have come for them.
@@ -144,7 +164,7 @@ impl Cpu {
             index,
             identity: spin::Once::new(),
             ring: entry::Ring::new(ring),
-            results: Default::default(),
+            results: [const { Results::ZERO }; MAX_EVENTS],
             task: AtomicU32::new(0),
             tracks_tasks: AtomicBool::new(false),
             wants_ticks: AtomicBool::new(false),
@@ -155,6 +175,7 @@ impl Cpu {
             unread: AtomicBool::new(false),
             refused: AtomicU8::new(0),
             busy: AtomicBool::new(false),
+            has_lone_sampler: AtomicBool::new(false),
             armed: AtomicU64::new(0),
             owed_nmis: AtomicI32::new(0),
             owed_since: Figure::default(),

@@ -23,8 +23,32 @@ impl Cpu {
     /// # Safety
     ///
     /// This is the current CPU, in its NMI handler.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn handle_nmi<K: Kernel, H: Hardware>(
+        &self,
+        env: &Env<'_, K, H>,
+        registers: &Registers,
+    ) -> Nmi {
+        if self.has_lone_sampler.load(Relaxed)
+            && !self.busy.load(Relaxed)
+            && self.pending.load(Relaxed) == 0
+        {
+            // SAFETY: this CPU set the flag, so the run is its own, and no hook is using it.
+            let run = unsafe { &mut *self.run.get() };
+            let began = env.hardware.ticks();
+            run.bank.freeze(env.hardware);
+            if run.take_lone_overflow(env, self, registers, began) {
+                self.leave_nmi(env, Some(run));
+                return Nmi::Mine;
+            }
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.handle_any_nmi(env, registers) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn handle_any_nmi<K: Kernel, H: Hardware>(
         &self,
         env: &Env<'_, K, H>,
         registers: &Registers,
@@ -56,19 +80,31 @@ impl Cpu {
         } else {
             self.judge(env, causes)
         };
-        let apic = identity.apic.filter(|_| identity.can_sample);
-        if let Some(apic) = apic.filter(|_| !identity.rearms_late) {
-            apic.arm_counter_nmi(env.hardware);
-        }
         // SAFETY: as above.
-        if let Some(run) = unsafe { self.running() } {
-            run.bank.thaw(env.hardware);
-        }
-        if let Some(apic) = apic.filter(|_| identity.rearms_late) {
-            apic.arm_counter_nmi(env.hardware);
-        }
+        self.leave_nmi(env, unsafe { self.running() });
         self.set_busy(false);
         verdict
+    }
+
+    /// Lets the next overflow interrupt, and the counters go on, in the order that the part needs.
+    #[inline(always)]
+    fn leave_nmi<K, H: Hardware>(&self, env: &Env<'_, K, H>, run: Option<&mut Run>) {
+        let Some(identity) = self.identity.get() else {
+            return;
+        };
+        let apic = identity.apic.filter(|_| identity.can_sample);
+        let rearm = || {
+            apic.into_iter()
+                .for_each(|apic| apic.arm_counter_nmi(env.hardware))
+        };
+        let thaw = || run.into_iter().for_each(|run| run.bank.thaw(env.hardware));
+        if identity.rearms_late {
+            thaw();
+            rearm();
+        } else {
+            rearm();
+            thaw();
+        }
     }
 
     /// Carries out any orders, and calls `work` with the counters frozen, or with `None` if no

@@ -5,7 +5,7 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use barepmc_wire::Sample;
+use barepmc_wire::{MAX_EVENTS, Sample};
 
 use super::{Cpu, Run, Track, entry, walk};
 use crate::{Hardware, Kernel, Overflow, Registers, Task, profiler::Env};
@@ -51,10 +51,55 @@ extern "C" fn overflow_within_hook() -> usize {
     (overflow_within_hook as *const ()).addr()
 }
 
+impl Track {
+    /// Begins the next period, of which `skid` events, fewer than the shortest, have passed.
+    #[inline(always)]
+    fn next_period(&mut self, skid: u32) {
+        self.stretch = self.next_stretch;
+        self.left = self
+            .period
+            .wrapping_shl(self.stretch.into())
+            .wrapping_sub(skid);
+    }
+}
+
 impl Run {
+    /// The common NMI, with none of the general one's loops: the only sampled counter has just
+    /// overflowed. If it has not, this leaves everything to [`Run::take_overflows`] and is false.
+    #[inline(always)]
+    pub(super) fn take_lone_overflow<K: Kernel, H: Hardware>(
+        &mut self,
+        env: &Env<'_, K, H>,
+        cpu: &Cpu,
+        registers: &Registers,
+        began: u64,
+    ) -> bool {
+        let (Some(track), Some(counter)) =
+            (self.tracks.first_mut(), self.bank.counters.first_mut())
+        else {
+            return false;
+        };
+        track.total = track.total.wrapping_add(counter.advance(env.hardware));
+        let Some(skid) = counter
+            .overflow()
+            .ok()
+            .filter(|&skid| skid < track.period.into())
+        else {
+            return false;
+        };
+        let stretch = track.stretch;
+        track.next_period(skid as u32);
+        counter.arm(env.hardware, track.left);
+        let number = counter.number;
+        self.bank.acknowledge(env.hardware, number);
+        self.queue_sample(env, cpu, 0, (1, stretch), Some(registers), began);
+        self.count_interrupt(env, cpu, registers, began);
+        true
+    }
+
     /// Re-arms each counter that has overflowed and records its sample. Returns how many there were.
     /// `registers` is `None` outside an NMI.
-    #[inline]
+    #[inline(never)]
     pub(super) fn take_overflows<K: Kernel, H: Hardware>(
         &mut self,
         env: &Env<'_, K, H>,
@@ -80,8 +125,7 @@ impl Run {
             let stretch = track.stretch;
             let overflows =
                 if skid < track.period.into() && (registers.is_some() || skid < MAX_SKID) {
-                    track.stretch = track.next_stretch;
-                    track.left = (track.period << (track.stretch & 15)).wrapping_sub(skid as u32);
+                    track.next_period(skid as u32);
                     1
                 } else {
                     catch_up(cpu, track, skid, registers.is_some())
@@ -116,8 +160,8 @@ impl Run {
         track.total = track.total.wrapping_add(self.tick_nanoseconds.into());
         track.left = track.left.saturating_sub(1);
         if track.left == 0 {
-            let stretch = core::mem::replace(&mut track.stretch, track.next_stretch);
-            track.left = track.period << (track.stretch & 15);
+            let stretch = track.stretch;
+            track.next_period(0);
             let began = env.hardware.ticks();
             self.deliver(env, cpu, 0, 1, stretch, registers);
             if let Some(registers) = registers {
@@ -140,48 +184,65 @@ impl Run {
         let Some(track) = self.tracks.get(position) else {
             return;
         };
-        let Some(results) = cpu.results.get(usize::from(track.event)) else {
+        let Some(callback) = track.callback else {
+            return self.queue_sample(
+                env,
+                cpu,
+                position,
+                (overflows, stretch),
+                registers,
+                env.hardware.ticks(),
+            );
+        };
+        callback(&Overflow {
+            event: track.event.into(),
+            cpu: cpu.index.into(),
+            task: Task::from_raw(cpu.task.load(Relaxed)),
+            periods: u64::from(overflows).wrapping_shl(stretch.into()),
+            registers: registers.copied(),
+        });
+    }
+
+    #[inline(always)]
+    fn queue_sample<K: Kernel, H: Hardware>(
+        &mut self,
+        env: &Env<'_, K, H>,
+        cpu: &Cpu,
+        position: usize,
+        (overflows, stretch): (u16, u8),
+        registers: Option<&Registers>,
+        now: u64,
+    ) {
+        let Some(track) = self.tracks.get(position) else {
             return;
         };
-        let weight = u64::from(overflows) << (stretch & 15);
-        let task = cpu.task.load(Relaxed);
-        if let Some(callback) = track.callback {
-            let (event, cpu) = (track.event.into(), cpu.index.into());
-            callback(&Overflow {
-                event,
-                cpu,
-                task: Task::from_raw(task),
-                periods: weight,
-                registers: registers.copied(),
-            });
-        } else {
-            let (ring, interrupts_off) = registers.map_or((0, true), |registers| {
-                (registers.ring(), registers.interrupts_off())
-            });
-            let sample = Sample {
-                stack: 0,
-                task,
-                time: (env.hardware.ticks() >> Sample::TIME_SHIFT) as u32,
-                overflows,
-                cpu_and_stretch: Sample::pack_cpu(0, stretch),
-                context: Sample::pack_context(track.event, ring, interrupts_off),
-            };
-            results.weight.add(weight);
-            let queued = entry::push_sample(&cpu.ring, &sample, |out| match registers {
-                Some(registers) => walk::capture(env, registers, track.depth, out),
-                None => walk::address_only(overflow_within_hook(), out),
-            });
-            if !queued {
-                results.lost_ring_full.add(weight);
-            }
-            if track.adaptive && cpu.ring.used() > cpu.ring.capacity() / 2 {
-                self.relieve_line(cpu);
-            }
+        let results = &cpu.results[usize::from(track.event) % MAX_EVENTS];
+        let weight = u64::from(overflows).wrapping_shl(stretch.into());
+        results.weight.add(weight);
+        let header = entry::Header {
+            event: track.event,
+            stretch,
+            overflows,
+            task: cpu.task.load(Relaxed),
+            time: (now >> Sample::TIME_SHIFT) as u32,
+            ring: registers.map_or(0, Registers::ring),
+            flags: registers.map_or(0, |registers| registers.flags),
+        };
+        let was_calm = cpu.ring.used() <= cpu.ring.capacity() / 2;
+        let queued = entry::push_sample(&cpu.ring, &header, |out| match registers {
+            Some(registers) => walk::capture(env, registers, track.depth, out),
+            None => walk::address_only(overflow_within_hook(), out),
+        });
+        if !queued {
+            results.lost_ring_full.add(weight);
+        }
+        if !was_calm && track.adaptive {
+            self.relieve_line(cpu);
         }
     }
 
     /// Counts an interrupt that brought an overflow, from the clock's reading when it `began`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn count_interrupt<K, H: Hardware>(
         &mut self,
         env: &Env<'_, K, H>,
@@ -192,17 +253,19 @@ impl Run {
         let address = registers.instruction_pointer;
         self.storm.moved |= address ^ core::mem::replace(&mut self.storm.last_address, address);
         let statistics = &cpu.statistics;
-        statistics.sampling_nmis.add(1);
+        let count = statistics.sampling_nmis.get().wrapping_add(1);
+        statistics.sampling_nmis.set(count);
         statistics
             .nmi_ticks
             .add(env.hardware.ticks().wrapping_sub(began));
-        if statistics.sampling_nmis.get().is_multiple_of(REVIEW_NMIS) {
+        if count.is_multiple_of(REVIEW_NMIS) {
             self.review(env, cpu, began);
         }
     }
 
     /// Doubles the adaptive periods as the ring fills, the sooner the fuller it is.
     #[cold]
+    #[inline(never)]
     fn relieve_line(&mut self, cpu: &Cpu) {
         let (used, capacity) = (cpu.ring.used(), cpu.ring.capacity());
         let step = if used > capacity / 4 * 3 { 4 } else { 1 };
@@ -217,6 +280,7 @@ impl Run {
 
     /// Throttles a storm, or takes back a doubling that the line no longer needs.
     #[cold]
+    #[inline(never)]
     fn review<K, H: Hardware>(&mut self, env: &Env<'_, K, H>, cpu: &Cpu, now: u64) {
         let storm = &mut self.storm;
         let elapsed = now.wrapping_sub(core::mem::replace(&mut storm.reviewed_at, now));

@@ -36,6 +36,7 @@ impl<const MAX: usize> Ring<MAX> {
         }
     }
 
+    #[inline]
     pub(crate) fn capacity(&self) -> usize {
         self.capacity
     }
@@ -56,7 +57,7 @@ impl<const MAX: usize> Ring<MAX> {
 
     /// For the producer: lets `fill` write an entry from its second word on, and return the entry's
     /// length together with any tag in the upper 16 bits. False if the ring is full.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&self, fill: impl FnOnce(&[Word; MAX]) -> usize) -> bool {
         let head = self.head.load(Ordering::Relaxed);
         let Some(entry) = self

@@ -150,6 +150,9 @@ impl Run {
         if self.tick_nanoseconds == 0 {
             self.sampled = self.tracks.iter().filter(|track| track.period != 0).count();
             self.load(env, cpu, identity)?;
+            let is_lone =
+                self.sampled == 1 && self.tracks.iter().all(|track| track.callback.is_none());
+            cpu.has_lone_sampler.store(is_lone, Relaxed);
         }
         cpu.wants_ticks.store(self.tick_nanoseconds != 0, Relaxed);
         cpu.tracks_tasks
@@ -160,6 +163,7 @@ impl Run {
     pub(super) fn stop<K, H: Hardware>(&mut self, env: &Env<'_, K, H>, cpu: &Cpu) {
         cpu.tracks_tasks.store(false, Relaxed);
         cpu.wants_ticks.store(false, Relaxed);
+        cpu.has_lone_sampler.store(false, Relaxed);
         cpu.armed.store(0, Relaxed);
         self.bank.release(env.hardware);
     }

@@ -64,7 +64,7 @@ pub(super) fn address_only(address: usize, out: &[Word]) -> usize {
 }
 
 /// Writes the interrupted code's walk and, beneath a kernel's, the user's. Returns the words used.
-#[inline]
+#[inline(always)]
 pub(super) fn capture<K: Kernel, H>(
     env: &Env<'_, K, H>,
     registers: &Registers,
@@ -74,20 +74,42 @@ pub(super) fn capture<K: Kernel, H>(
     if depth == 0 {
         return address_only(registers.instruction_pointer, out);
     }
-    let (used, returns) = walk(env, registers, depth.into(), out);
-    match (registers.ring(), out.get(used..)) {
-        (0, Some(out)) => match env.kernel.user_registers() {
-            Some(user) => {
-                used.wrapping_add(walk(env, &user, usize::from(depth).wrapping_sub(returns), out).0)
-            }
-            None => used,
-        },
-        _ => used,
+    capture_chains(env, registers, depth.into(), out)
+}
+
+#[inline(never)]
+fn capture_chains<K: Kernel, H>(
+    env: &Env<'_, K, H>,
+    registers: &Registers,
+    depth: usize,
+    out: &[Word],
+) -> usize {
+    let (used, returns) = walk(env, registers, depth, out);
+    if registers.ring() == 0
+        && let Some(user) = env.kernel.user_registers()
+    {
+        return used.wrapping_add(capture_user(
+            env,
+            &user,
+            depth.wrapping_sub(returns),
+            out.get(used..).unwrap_or_default(),
+        ));
     }
+    used
+}
+
+#[inline(never)]
+fn capture_user<K: Kernel, H>(
+    env: &Env<'_, K, H>,
+    registers: &Registers,
+    depth: usize,
+    out: &[Word],
+) -> usize {
+    walk(env, registers, depth, out).0
 }
 
 /// Returns the words used, and how many of them are return addresses.
-#[inline(never)]
+#[inline(always)]
 fn walk<K: Kernel, H>(
     env: &Env<'_, K, H>,
     registers: &Registers,
@@ -187,6 +209,52 @@ impl<K: Kernel> Stack<'_, K> {
     /// Stores return addresses until the chain or the room ends.
     #[inline]
     fn follow(&mut self, mut frame: usize, room: &[Word]) -> (usize, WalkEnd) {
+        let found = self.follow_plain(&mut frame, room);
+        match frame {
+            0 => (found, WalkEnd::Complete),
+            _ => {
+                let (more, end) = self.follow_any(frame, room.get(found..).unwrap_or_default());
+                (found.wrapping_add(more), end)
+            }
+        }
+    }
+
+    /// The bulk of a walk, in few instructions: frames that rise within the present bounds. Returns
+    /// how many it stored, and leaves `frame` at the first that it did not.
+    #[inline(always)]
+    fn follow_plain(&mut self, frame: &mut usize, room: &[Word]) -> usize {
+        if !self.holds_frame(*frame) {
+            return 0;
+        }
+        let highest = self.end - FRAME;
+        let (mut next, mut last, mut all_bits, mut found) = (*frame, 0, 0, 0);
+        'frames: for slots in room.as_chunks::<6>().0 {
+            for slot in slots {
+                last = next;
+                all_bits |= last;
+                // SAFETY: `last` lies between the floor and `highest`, so both words are in bounds.
+                slot.store(unsafe { read(last + WORD) }, Relaxed);
+                // SAFETY: as above.
+                next = unsafe { read(last) };
+                found += 1;
+                if next <= last || next > highest {
+                    break 'frames;
+                }
+            }
+        }
+        // What is out of the ordinary is done again, with every check.
+        let ends_in_null = room
+            .get(found.max(1) - 1)
+            .is_none_or(|slot| slot.load(Relaxed) == 0);
+        if found == 0 || !all_bits.is_multiple_of(WORD) {
+            return 0;
+        }
+        (*frame, self.floor) = (if ends_in_null { 0 } else { next }, last + 1);
+        found - usize::from(ends_in_null)
+    }
+
+    #[inline(always)]
+    fn follow_any(&mut self, mut frame: usize, room: &[Word]) -> (usize, WalkEnd) {
         let mut slots = room.iter();
         let end = loop {
             let (caller_frame, return_address) = match self.read_frame(frame) {
@@ -248,9 +316,11 @@ impl<K: Kernel> Stack<'_, K> {
     }
 }
 
-/// `address` is aligned and readable.
+/// A word at `address` is readable.
 #[inline]
 unsafe fn read(address: usize) -> usize {
+    #[repr(C, packed)]
+    struct Unaligned(usize);
     // SAFETY: the caller's promise. The read is volatile because the stack is not ours.
-    unsafe { ptr::with_exposed_provenance::<usize>(address).read_volatile() }
+    unsafe { ptr::with_exposed_provenance::<Unaligned>(address).read_volatile() }.0
 }

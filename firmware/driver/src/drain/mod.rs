@@ -297,7 +297,7 @@ impl Drain {
         if let Some(node) = self.stacks.next_definition(sample.stack) {
             return self.held.set(&Record::StackNode(node));
         }
-        self.held.set(&Record::Sample(*sample));
+        self.held.set_sample(sample);
         self.backlog.pop();
         if let Some(sent) = self.sent.get_mut(usize::from(sample.event())) {
             *sent = sent.wrapping_add(sample.weight());

@@ -18,10 +18,12 @@ const CODE_MARGIN: usize = 32 << 10;
 /// The most such words to keep from the top of a stack.
 const MAX_STACK_WORDS: usize = 4;
 
-/// More than one sample has used it.
+/// More than one sample has ended in it.
 const SHARED: u8 = 1;
 const SENT: u8 = 2;
 const SENT_TWICE: u8 = 4;
+/// It has been defined in the present window, and so have its ancestors.
+const CURRENT: u8 = 8;
 
 #[derive(Clone, Copy, Default)]
 struct Node {
@@ -29,8 +31,8 @@ struct Node {
     parent: Index,
     /// The next node in its bucket.
     next: Index,
-    /// The window in which it was last defined. Its ancestors were defined in that window too.
-    window: u16,
+    /// The child that was last asked for, which is most often the next one too.
+    last_child: Index,
     kind: u8,
     flags: u8,
 }
@@ -43,13 +45,12 @@ struct Span {
 }
 
 pub(super) struct Stacks {
-    /// Node 0 is unused.
+    /// Node 0 is only the parent of the roots.
     nodes: &'static mut [Node],
     buckets: &'static mut [Index],
     count: Index,
     /// A node's id is this plus its index. It grows at each reset, so that no id is reused.
     base: u32,
-    window: u16,
     /// The kernel's, and the user's.
     code: [Span; 2],
     /// An address in the kernel's data. What lies past it is not the code that lies before it.
@@ -66,7 +67,7 @@ impl Stacks {
             buckets: arena.slice(power_of_two_within(count), |_| Some(0))?,
             count: 0,
             base: 0,
-            window: 1,
+
             code: [Span {
                 first: usize::MAX,
                 last: 0,
@@ -89,22 +90,36 @@ impl Stacks {
         };
         self.count = 0;
         self.buckets.fill(0);
+        self.nodes
+            .iter_mut()
+            .take(1)
+            .for_each(|top| top.last_child = 0);
     }
 
     /// Makes every node need a new definition before its next use.
     pub(super) fn next_window(&mut self) {
-        self.window = self.window.checked_add(1).unwrap_or(1);
+        self.nodes
+            .iter_mut()
+            .take(usize::from(self.count) + 1)
+            .for_each(|node| node.flags &= !CURRENT);
     }
 
     /// The id of the stack that a sample's walks describe. There must be room.
     #[inline]
     pub(super) fn intern(&mut self, walks: &[Word], in_user: bool) -> u32 {
-        let mut leaf = 0;
+        let (mut leaf, known) = (0, self.count);
         if let Some((inner, rest)) = Walk::read(walks) {
             if let Some((user, _)) = Walk::read(rest) {
                 leaf = self.intern_walk(leaf, &user, true);
             }
             leaf = self.intern_walk(leaf, &inner, in_user);
+        }
+        if let Some(node) = self
+            .nodes
+            .get_mut(usize::from(leaf))
+            .filter(|_| leaf <= known)
+        {
+            node.flags |= SHARED;
         }
         self.base.wrapping_add(leaf.into())
     }
@@ -147,8 +162,26 @@ impl Stacks {
         self.child(node, walk.interrupted, NodeKind::Interrupted.pack())
     }
 
-    #[inline]
+    #[inline(always)]
     fn child(&mut self, parent: Index, address: usize, kind: u8) -> Index {
+        let node = |index: Index| self.nodes.get(usize::from(index));
+        if let Some(&Node {
+            last_child: last @ 1..,
+            ..
+        }) = node(parent)
+            && node(last).is_some_and(|node| node.address == address && node.kind == kind)
+        {
+            return last;
+        }
+        let index = self.find_or_add(parent, address, kind);
+        if let Some(parent) = self.nodes.get_mut(usize::from(parent)) {
+            parent.last_child = index;
+        }
+        index
+    }
+
+    #[inline(never)]
+    fn find_or_add(&mut self, parent: Index, address: usize, kind: u8) -> Index {
         let hash = (address as u32 ^ u32::from(parent) << 16).wrapping_mul(0x9E37_79B9) >> 16;
         let mask = self.buckets.len().wrapping_sub(1);
         let Some(bucket) = self
@@ -162,7 +195,6 @@ impl Stacks {
             && let Some(node) = self.nodes.get_mut(usize::from(index))
         {
             if node.address == address && node.parent == parent && node.kind == kind {
-                node.flags |= SHARED;
                 return index;
             }
             index = node.next;
@@ -175,7 +207,7 @@ impl Stacks {
             address,
             parent,
             next: core::mem::replace(bucket, index),
-            window: 0,
+            last_child: 0,
             kind,
             flags: 0,
         };
@@ -191,7 +223,7 @@ impl Stacks {
                 && self
                     .nodes
                     .get(usize::from(index))
-                    .is_some_and(|node| node.window != self.window)
+                    .is_some_and(|node| node.flags & CURRENT == 0)
         };
         let mut index =
             Some(stack.wrapping_sub(self.base) as Index).filter(|&leaf| is_stale(leaf))?;
@@ -200,7 +232,7 @@ impl Stacks {
         {
             index = node.parent;
         }
-        self.nodes.get_mut(usize::from(index))?.window = self.window;
+        self.nodes.get_mut(usize::from(index))?.flags |= CURRENT;
         self.define(index)
     }
 
@@ -208,11 +240,13 @@ impl Stacks {
         self.count.into()
     }
 
-    /// A second definition of a node, from 0, if it has had only one and losing that would lose
+    /// A second definition of a node, from 0, if it has had only one and losing that could lose
     /// more than one sample.
     pub(super) fn repeat(&mut self, position: usize) -> Option<StackNode> {
         let index = position as Index + 1;
-        (self.nodes.get(usize::from(index))?.flags == SHARED | SENT).then(|| self.define(index))?
+        let node = self.nodes.get(usize::from(index))?;
+        let matters = node.flags & SHARED != 0 || node.last_child != 0;
+        (matters && node.flags & (SENT | SENT_TWICE) == SENT).then(|| self.define(index))?
     }
 
     fn define(&mut self, index: Index) -> Option<StackNode> {

@@ -260,7 +260,7 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
     }
 
     /// Handles an NMI, and says whose it was. It takes no lock, never waits, and cannot panic or fault.
-    #[inline]
+    #[inline(always)]
     pub fn handle_nmi(&self, registers: &Registers) -> Nmi {
         let Some(env) = self.env() else {
             return Nmi::NotMine;
