@@ -10,6 +10,7 @@ use barepmc_wire::Scheme;
 use super::{
     Allocation, PmuInfo,
     allocate::{MAX_COUNTERS, Placement},
+    program::errata_floor,
     registers::{self, FIXED_CONTROL, Global, SELECT_ENABLE, SELECT_RINGS, bits, low_bits},
 };
 use crate::Hardware;
@@ -22,6 +23,10 @@ pub(crate) struct Counter {
     /// Numbered as in [`PmuInfo::counters`].
     pub(crate) number: u8,
     running: bool,
+    /// The fewest events that it can be armed for.
+    floor: u8,
+    /// How many events after the wanted one it overflows, because of `floor`.
+    late_by: u8,
     value_msr: u32,
     control_msr: u32,
     /// The select register, or a fixed counter's four control bits, while it runs.
@@ -72,6 +77,8 @@ impl Counter {
             owner: placement.owner,
             number,
             running: false,
+            floor: errata_floor(info.pmu, select),
+            late_by: 0,
             value_msr: registers::value(scheme, number),
             control_msr,
             control,
@@ -101,7 +108,9 @@ impl Counter {
     /// Makes it overflow after `events` more, which must be from 1 to 2^31 - 1.
     #[inline]
     pub(crate) fn arm(&mut self, hardware: &impl Hardware, events: u32) {
-        self.last = u64::from(events).wrapping_neg() & self.mask;
+        let loaded = events.max(self.floor.into());
+        self.late_by = loaded.wrapping_sub(events) as u8;
+        self.last = u64::from(loaded).wrapping_neg() & self.mask;
         write(hardware, self.value_msr, self.last);
     }
 
@@ -109,10 +118,11 @@ impl Counter {
     /// else those still to go. The top bit tells on every scheme, with no status register to read.
     #[inline]
     pub(crate) fn overflow(&self) -> Result<u64, u32> {
-        if self.last <= self.mask >> 1 {
-            Ok(self.last)
+        let value = self.last.wrapping_add(self.late_by.into()) & self.mask;
+        if value <= self.mask >> 1 {
+            Ok(value)
         } else {
-            Err((self.last as u32).wrapping_neg())
+            Err((value as u32).wrapping_neg())
         }
     }
 

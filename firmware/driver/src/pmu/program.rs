@@ -100,27 +100,44 @@ fn portable(info: &PmuInfo, id: u8) -> Option<(u64, u64)> {
 }
 
 fn accepts_extra(info: &PmuInfo, config: &EventConfig) -> bool {
-    let pmu = info.pmu;
-    let has_offcore =
-        !(pmu.is_p6() || pmu.is_amd() || matches!(pmu, Pmu::Yonah | Pmu::Core2 | Pmu::Atom));
-    let narrow = matches!(pmu, Pmu::Nehalem | Pmu::Westmere);
-    let fits = !narrow || config.extra_value <= 0xFFFF;
-    match config.extra_msr {
-        0 => true,
+    let (offcore, pmu) = (offcore_bits(info), info.pmu);
+    let bits = match config.extra_msr {
+        0 => return true,
         // KVM faults on all of them.
-        _ if info.hypervisor => false,
-        registers::OFFCORE_0 => has_offcore && fits,
-        registers::OFFCORE_1 => has_offcore && fits && pmu != Pmu::Nehalem,
-        registers::FRONT_END => {
-            matches!(pmu, Pmu::Skylake | Pmu::IceLake | Pmu::GoldenCove)
-                && config.extra_value < 1 << 23
+        _ if info.hypervisor => 0,
+        registers::OFFCORE_0 => offcore,
+        // Only the first of the pair has a bit to count outstanding requests.
+        registers::OFFCORE_1 if pmu != Pmu::Nehalem => {
+            offcore & !if offcore >> 63 != 0 { 1 << 63 } else { 1 << 38 }
         }
-        _ => false,
+        registers::FRONT_END if matches!(pmu, Pmu::Skylake | Pmu::IceLake) => 0x7F_FF17,
+        registers::FRONT_END if pmu == Pmu::GoldenCove => 0x7F_FF1F,
+        _ => 0,
+    };
+    bits != 0 && config.extra_value & !bits == 0
+}
+
+/// The bits that the first offcore register has, as Linux lists them. Any other faults.
+fn offcore_bits(info: &PmuInfo) -> u64 {
+    use Pmu::*;
+    match (info.pmu, info.model.model) {
+        (Nehalem | Westmere, _) => 0xFFFF,
+        // The client parts have no remote nodes.
+        (SandyBridge | IvyBridge, 0x2A | 0x3A) => 0x3F_807F_8FFF,
+        (SandyBridge | IvyBridge | Haswell | Broadwell | Skylake, _) => 0x3F_FFFF_8FFF,
+        (IceLake, _) => 0x3F_FFFF_BFFF,
+        (GoldenCove | Gracemont | Architectural, _) => 0x3F_FFFF_FFFF,
+        // Xeon Phi.
+        (Silvermont, 0x57 | 0x85) => 0x79_9FFB_B6E7,
+        (Silvermont, _) => 0x76_8005_FFFF,
+        (Goldmont, _) => 0x76_0005_FFBF,
+        (Tremont, _) => 0x800F_F0FF_FFFF_9FFF,
+        (Crestmont, _) => 0x800F_F3FF_FFFF_FFFF,
+        _ => 0,
     }
 }
 
 fn min_period(pmu: Pmu, select: u64) -> u32 {
-    const PRECISE_INSTRUCTIONS: u64 = 0x01C0;
     let busy = [
         Portable::Cycles,
         Portable::Instructions,
@@ -132,7 +149,12 @@ fn min_period(pmu: Pmu, select: u64) -> u32 {
     {
         return MIN_BUSY_PERIOD;
     }
-    // The rest are errata.
+    errata_floor(pmu, select).into()
+}
+
+/// The fewest events before its overflow with which a counter can be loaded.
+pub(super) fn errata_floor(pmu: Pmu, select: u64) -> u8 {
+    const PRECISE_INSTRUCTIONS: u64 = 0x01C0;
     match pmu {
         Pmu::Haswell | Pmu::Broadwell if select & 0xFFFF == PRECISE_INSTRUCTIONS => 128,
         Pmu::Nehalem | Pmu::Haswell => 32,
