@@ -1,0 +1,193 @@
+//! Slow and stalled lines, full tables, and the flush after a panic.
+
+use std::{panic::AssertUnwindSafe, rc::Rc};
+
+use crate::{pick, support::*};
+
+const BAUD_115200: Option<u64> = Some(11_520);
+
+/// Works 3:1 in two functions of 512 addresses each, pumping every millisecond.
+fn split(host: &mut Host, milliseconds: u64) {
+    let mut random = 1_u64;
+    for _ in 0..milliseconds {
+        for _ in 0..8 {
+            random = random
+                .wrapping_mul(6_364_136_223_846_793_005)
+                .wrapping_add(1);
+            let function = if random >> 62 == 0 { 0x2000 } else { 0x1000 };
+            host.machine
+                .run_at(function + (random >> 40) as usize % 512, MILLISECOND / 8);
+        }
+        host.pump();
+    }
+}
+
+fn percent_in_first_function(capture: &Capture) -> f64 {
+    let first = capture.weight(|sample| capture.stack(sample)[0].1 < 0x2000);
+    100.0 * first as f64 / capture.weight(|_| true) as f64
+}
+
+fn paced(spare: usize, probe: Probe<'_>) -> (Rc<Machine>, Host) {
+    let machine = Machine::new([Part::emulated("core2")]).booted(SETUP, spare);
+    let mut host = Host::new(&machine);
+    host.bytes_per_second = BAUD_115200;
+    machine.profiler.start(&[probe.depth(0)]).unwrap();
+    (machine, host)
+}
+
+#[test]
+fn equal_samples_merge_before_any_is_lost() {
+    let (machine, mut host) = paced(256 << 10, every(125_000));
+    split(&mut host, 2000);
+    let capture = host.finish();
+    assert_eq!((capture.lossless(0), machine.overflows()), (16_000, 16_000));
+    assert!(capture.samples.len() < 4000);
+    assert!((percent_in_first_function(&capture) - 75.0).abs() < 1.0);
+}
+
+#[test]
+fn what_a_slow_line_loses_is_counted() {
+    let (machine, mut host) = paced(0, every(125_000));
+    split(&mut host, 1000);
+    let tally = host.finish().tally(0);
+    assert_eq!((tally.weight, machine.overflows()), (8000, 8000));
+    assert!(tally.lost_ring_full > 0);
+}
+
+#[test]
+fn a_stretched_period_keeps_weights_true() {
+    let (machine, mut host) = paced(32 << 10, Probe::sample(Event::INSTRUCTIONS));
+    split(&mut host, 8000);
+    let capture = host.finish();
+    let (tally, periods) = (capture.tally(0), 8000 * MILLISECOND / 65_536);
+    assert!(machine.overflows() < periods / 8);
+    assert!(
+        tally.weight <= periods && tally.weight > periods * 99 / 100,
+        "{tally:?} of {periods}"
+    );
+    assert!(tally.lost_ring_full < periods / 100, "{tally:?}");
+    assert!((percent_in_first_function(&capture) - 75.0).abs() < 3.0);
+}
+
+#[test]
+#[ignore = "a stretched period shrinks only once in 256 NMIs"]
+fn a_period_comes_back_after_a_stall() {
+    let (machine, mut host) = paced(0, Probe::sample(Event::INSTRUCTIONS));
+    host.bytes_per_second = Some(0);
+    split(&mut host, 1000);
+    host.bytes_per_second = None;
+    // Ten seconds.
+    for _ in 0..1000 {
+        machine.run(10 * MILLISECOND);
+        host.pump();
+        if machine.overflows() > 5000 {
+            break;
+        }
+    }
+    let stretches: Vec<_> = host
+        .finish()
+        .samples
+        .iter()
+        .map(|sample| sample.stretch())
+        .collect();
+    assert!(stretches.iter().max() > Some(&3));
+    assert_eq!(
+        stretches.last(),
+        Some(&0),
+        "of {} samples, at most {:?}",
+        stretches.len(),
+        stretches.iter().max()
+    );
+}
+
+#[test]
+fn a_stalled_line_never_stalls_the_kernel() {
+    let (machine, mut host) = paced(0, every(125_000));
+    host.bytes_per_second = Some(0);
+    split(&mut host, 200);
+    let before = machine.accesses.get();
+    assert!(host.pump());
+    assert!(machine.accesses.get() - before < 100);
+    machine.ticks_per_access.set(10 * MILLISECOND);
+    assert_eq!(machine.profiler.finish(&mut host), Err(Error::TimedOut));
+    assert_eq!(host.finish().tally(0).weight, 1600);
+}
+
+#[test]
+fn a_full_stack_table_gives_no_sample_a_wrong_stack() {
+    let machine = Machine::new([Part::emulated("core2")]).booted(SETUP, 0);
+    let mut host = Host::new(&machine);
+    machine.profiler.start(&[every(1000)]).unwrap();
+    let addresses: Vec<_> = (0..4000).map(|i| 0x1000 + i % 1500).collect();
+    for burst in addresses.chunks(20) {
+        burst
+            .iter()
+            .for_each(|&address| machine.run_at(address, 1000));
+        host.pump();
+    }
+    let capture = host.finish();
+    assert!(pick!(capture, Record::Status(status) => status.stack_table_resets).pop() > Some(1));
+    assert!(
+        capture
+            .samples
+            .iter()
+            .map(|sample| capture.stack(sample)[0].1)
+            .eq(addresses)
+    );
+}
+
+#[test]
+fn a_merged_sample_does_not_outgrow_its_record() {
+    let (machine, mut host) = paced(1 << 20, every(500));
+    host.bytes_per_second = Some(0);
+    for _ in 0..70 {
+        machine.run(500_000);
+        host.pump();
+    }
+    let capture = host.finish();
+    assert_eq!(capture.lossless(0), 70_000);
+    assert!(
+        capture
+            .samples
+            .iter()
+            .any(|sample| sample.overflows == u16::MAX)
+    );
+}
+
+#[test]
+fn the_description_and_the_stacks_are_repeated() {
+    let (machine, mut host) = paced(0, every(100 * MILLISECOND));
+    host.bytes_per_second = None;
+    for _ in 0..100 {
+        machine.run(100 * MILLISECOND);
+        host.pump();
+    }
+    let capture = host.captures().pop().unwrap();
+    assert_eq!(pick!(capture, Record::Event { .. } => ()).len(), 3);
+    assert_eq!(
+        pick!(capture, Record::StackNode(node) if node.parent != 0 => ()).len(),
+        3
+    );
+}
+
+#[test]
+fn a_panic_within_the_pump_still_sends_everything() {
+    let (machine, mut host) = paced(0, every(1000));
+    machine.run(50_000);
+    // Leaves the pump's lock held, as a kernel's panic does, by finishing from within it.
+    let finished = Rc::new(std::cell::RefCell::new(Host::new(&machine)));
+    let line = finished.clone();
+    machine.schedule(0, move |machine| {
+        machine.ticks_per_access.set(10 * MILLISECOND);
+        // SAFETY: the interrupted pump is unwound, and does no more work.
+        unsafe { machine.profiler.finish_after_panic(&mut *line.borrow_mut()) }.unwrap();
+        std::panic::resume_unwind(Box::new(()));
+    });
+    assert!(std::panic::catch_unwind(AssertUnwindSafe(|| host.pump())).is_err());
+    let capture = finished.borrow().captures().pop().unwrap();
+    assert_eq!(capture.lossless(0), 50);
+    assert_eq!(
+        pick!(capture, Record::End { panicked, .. } => *panicked),
+        [true; 2]
+    );
+}

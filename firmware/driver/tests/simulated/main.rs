@@ -1,0 +1,15 @@
+//! The driver on simulated hardware, through its public interface.
+
+mod counting;
+mod cpus;
+mod detection;
+mod interleaving;
+mod line;
+mod registers;
+mod requests;
+mod sampling;
+mod setup;
+mod stacks;
+mod support;
+mod tasks;
+mod timer;
