@@ -239,6 +239,7 @@ pub struct Status {
 
 /// One event's total, on a CPU or in a task. Every event has one for each CPU that measures it; a
 /// per-task event also has one for each selected task, which is a part of the CPUs' totals.
+/// Those cover all tasks if the event is counted, and only the selected ones if it is sampled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Count {
     /// The reading that this belongs to, or 0 for the final count of a task that exited.

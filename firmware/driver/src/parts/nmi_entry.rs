@@ -72,16 +72,19 @@ macro_rules! nmi_entry {
                 let handler: fn(&$crate::Registers) = $handler;
                 handler(registers);
             }
-            // The CPU pushes the stack pointer only when it changes ring.
+            // The CPU pushes the stack pointer only when it changes ring. Segment registers go
+            // through EAX, since the assembler gives `pop es` a 16-bit operand.
             ::core::arch::naked_asm!(
-                "push ebp; mov ebp, esp; push eax; push ecx; push edx; push ds; push es",
+                "push ebp; mov ebp, esp; push eax; push ecx; push edx",
+                "mov eax, ds; push eax; mov eax, es; push eax",
                 "mov eax, ss; mov ds, eax; mov es, eax",
                 "lea eax, [ebp + 16]; test byte ptr [ebp + 8], 3; jz 2f; mov eax, [eax]; 2:",
                 "and esp, -16; sub esp, 8",
                 "push eax; push dword ptr [ebp + 12]; push dword ptr [ebp + 8]",
                 "push dword ptr [ebp + 4]; push dword ptr [ebp]",
                 "mov eax, esp; push eax; cld; call {handle}",
-                "lea esp, [ebp - 20]; pop es; pop ds; pop edx; pop ecx; pop eax; pop ebp; iretd",
+                "lea esp, [ebp - 20]; pop eax; mov es, eax; pop eax; mov ds, eax",
+                "pop edx; pop ecx; pop eax; pop ebp; iretd",
                 handle = sym handle,
             )
         }
