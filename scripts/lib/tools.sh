@@ -13,6 +13,7 @@ missing_packages() {
     on_system perf --version || echo linux-perf
     on_system sh -c 'nc -h 2>&1 | grep OpenBSD' || echo netcat-openbsd
     on_system cpio --version || echo cpio
+    on_system xz --version || echo xz-utils
     on_system xorriso --version || echo xorriso
     on_system mtools --version || echo mtools
     on_system sh -c 'command -v callgrind_annotate' || echo valgrind
@@ -21,6 +22,7 @@ missing_packages() {
 programs_of() {
     case $1 in
         linux-perf) echo perf ;;
+        xz-utils) echo xz ;;
         netcat-openbsd) echo nc ;;
         mtools) echo mtools mcopy mdir mformat mmd ;;
         *) echo "$1" ;;
