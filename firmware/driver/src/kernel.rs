@@ -74,6 +74,15 @@ impl Registers {
     pub(crate) const fn ring(&self) -> u8 {
         self.code_segment as u8 & 3
     }
+
+    #[inline]
+    pub(crate) const fn privilege(&self) -> Privilege {
+        if self.ring() == 0 {
+            Privilege::Kernel
+        } else {
+            Privilege::User
+        }
+    }
 }
 
 /// The way to the host. No method may wait.

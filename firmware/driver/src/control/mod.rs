@@ -276,7 +276,7 @@ impl Control {
 fn enrol<K: Kernel, H: Hardware>(
     env: &Env<'_, K, H>,
     plan: &Plan,
-    cpu: &Cpu,
+    cpu: &'static Cpu,
     started: u64,
 ) -> Result<plan::Share, Error> {
     let share = plan.share(env, cpu, true, None)?;

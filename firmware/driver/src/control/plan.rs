@@ -209,7 +209,7 @@ impl Plan {
     pub(crate) fn share<K: Kernel, H: Hardware>(
         &self,
         env: &Env<'_, K, H>,
-        cpu: &Cpu,
+        cpu: &'static Cpu,
         look_again: bool,
         mut run: Option<&mut Run>,
     ) -> Result<Share, Error> {
@@ -243,7 +243,7 @@ impl Plan {
                     Some(ticks) => (Program::default(), ticks),
                     None => {
                         let program = Program::new(env.hardware, info, config, event)?;
-                        if interrupts && !identity.can_sample {
+                        if interrupts && !identity.can_sample() {
                             return Err(Error::NoApic);
                         }
                         if !(if interrupts {
@@ -260,7 +260,7 @@ impl Plan {
                 share.events |= 1 << (event & 15);
                 if let Some(run) = &mut run {
                     run.tracks
-                        .push(Track::new(event, config, program, period, callback))
+                        .push(Track::new(cpu, event, config, program, period, callback))
                         .or(Err(Error::EventCount))?;
                     (run.tick_nanoseconds, run.log_switches) =
                         (self.tick_nanoseconds, self.settings.log_switches);

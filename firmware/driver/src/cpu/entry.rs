@@ -5,10 +5,10 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use barepmc_wire::{MAX_DEPTH, Record, Sample, frame};
+use barepmc_wire::{Record, Sample, frame};
 
 use super::{
-    ring::{self, Word},
+    ring::{self, Fill, Word},
     walk,
 };
 use crate::hardware::INTERRUPT_FLAG;
@@ -16,7 +16,7 @@ use crate::hardware::INTERRUPT_FLAG;
 const WORD: usize = size_of::<usize>();
 const SAMPLE_HEADER: usize = 5;
 /// The most words in an entry: a sample with a kernel's walk and a user's.
-pub(crate) const MAX_WORDS: usize = SAMPLE_HEADER + 2 * walk::MAX_OVERHEAD + MAX_DEPTH;
+pub(crate) const MAX_WORDS: usize = SAMPLE_HEADER + walk::MAX_WORDS;
 /// Marks an encoded record, whose length in bytes is the tag's low byte.
 const ENCODED: u16 = 1 << 15;
 
@@ -57,32 +57,32 @@ impl Encoded {
 
 /// A sample as the NMI has it. Packing it for the wire is left to the drain.
 pub(super) struct Header {
-    pub(super) event: u8,
-    pub(super) ring: u8,
-    pub(super) stretch: u8,
-    pub(super) overflows: u16,
+    /// From [`details`].
+    pub(super) details: u32,
     pub(super) task: u32,
     pub(super) time: u32,
+    pub(super) ring: u8,
     pub(super) flags: usize,
 }
 
-/// Queues a sample whose walks `walks` writes, returning their length. False if the ring is full.
+pub(super) const fn details(event: u8, stretch: u8, overflows: u16) -> u32 {
+    (overflows as u32) << 16 | (stretch as u32) << 8 | event as u32
+}
+
+/// Queues a sample whose walks `walks` writes, returning their length.
 #[inline(always)]
 pub(super) fn push_sample(
     ring: &Ring,
     header: &Header,
-    walks: impl FnOnce(&[Word]) -> usize,
-) -> bool {
+    walks: impl FnOnce(&[Word; walk::MAX_WORDS]) -> usize,
+) -> Fill {
     ring.push(|entry| {
         let [_, details, task, time, flags, rest @ ..] = entry;
-        let packed = usize::from(header.overflows) << 16
-            | usize::from(header.stretch) << 8
-            | usize::from(header.event);
-        details.store(packed, Relaxed);
+        details.store(header.details as usize, Relaxed);
         task.store(header.task as usize, Relaxed);
         time.store(header.time as usize, Relaxed);
         flags.store(header.flags, Relaxed);
-        usize::from(header.ring) << 16 | SAMPLE_HEADER.wrapping_add(walks(rest))
+        (header.ring.into(), SAMPLE_HEADER.wrapping_add(walks(rest)))
     })
 }
 
@@ -100,8 +100,8 @@ pub(super) fn push_record(ring: &Ring, record: &Record) -> bool {
         {
             word.store(usize::from_ne_bytes(*bytes), Relaxed);
         }
-        usize::from(ENCODED | u16::from(encoded.length)) << 16 | (1 + words)
-    })
+        (ENCODED | u16::from(encoded.length), 1 + words)
+    }) != Fill::Refused
 }
 
 /// The sample in an entry, without its stack id, and its walks. `None` for an encoded record.

@@ -117,9 +117,22 @@ pub(crate) struct Identity {
     pub(crate) info: PmuInfo,
     pub(crate) apic: Option<LocalApic>,
     pub(crate) apic_id: u32,
+    pub(crate) rearm: Rearm,
+}
+
+impl Identity {
     /// Whether an overflow can raise an NMI.
-    pub(crate) can_sample: bool,
-    pub(crate) rearms_late: bool,
+    pub(crate) fn can_sample(&self) -> bool {
+        !matches!(self.rearm, Rearm::Never)
+    }
+}
+
+/// When an NMI unmasks the counters' interrupt again.
+#[derive(Clone, Copy)]
+pub(crate) enum Rearm {
+    BeforeThaw(LocalApic),
+    AfterThaw(LocalApic),
+    Never,
 }
 
 pub(crate) struct Cpu {
@@ -159,11 +172,11 @@ pub(crate) struct Cpu {
 unsafe impl Sync for Cpu {}
 
 impl Cpu {
-    pub(crate) fn new(index: u16, ring: &'static [Word]) -> Self {
+    pub(crate) fn new(index: u16, ring: entry::Ring) -> Self {
         Self {
             index,
             identity: spin::Once::new(),
-            ring: entry::Ring::new(ring),
+            ring,
             results: [const { Results::ZERO }; MAX_EVENTS],
             task: AtomicU32::new(0),
             tracks_tasks: AtomicBool::new(false),

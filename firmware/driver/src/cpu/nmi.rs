@@ -9,8 +9,12 @@ use core::sync::atomic::{
     compiler_fence,
 };
 
-use super::{Cpu, IDLE, Identity, RUNNING, Run, STARTING, order};
-use crate::{Hardware, Kernel, Nmi, Registers, counters, pmu, profiler::Env};
+use super::{Cpu, IDLE, Identity, RUNNING, Rearm, Run, STARTING, order};
+use crate::{
+    Hardware, Kernel, Nmi, Registers, counters,
+    pmu::{self, Bank},
+    profiler::Env,
+};
 
 /// One NMI can be latched while another is on its way.
 const MAX_OWED: i32 = 2;
@@ -38,7 +42,7 @@ impl Cpu {
             let began = env.hardware.ticks();
             run.bank.freeze(env.hardware);
             if run.take_lone_overflow(env, self, registers, began) {
-                self.leave_nmi(env, Some(run));
+                leave_nmi(env.hardware, run.rearm, Some(&run.bank));
                 return Nmi::Mine;
             }
         }
@@ -81,30 +85,10 @@ impl Cpu {
             self.judge(env, causes)
         };
         // SAFETY: as above.
-        self.leave_nmi(env, unsafe { self.running() });
+        let bank = unsafe { self.running() }.map(|run| &run.bank);
+        leave_nmi(env.hardware, identity.rearm, bank);
         self.set_busy(false);
         verdict
-    }
-
-    /// Lets the next overflow interrupt, and the counters go on, in the order that the part needs.
-    #[inline(always)]
-    fn leave_nmi<K, H: Hardware>(&self, env: &Env<'_, K, H>, run: Option<&mut Run>) {
-        let Some(identity) = self.identity.get() else {
-            return;
-        };
-        let apic = identity.apic.filter(|_| identity.can_sample);
-        let rearm = || {
-            apic.into_iter()
-                .for_each(|apic| apic.arm_counter_nmi(env.hardware))
-        };
-        let thaw = || run.into_iter().for_each(|run| run.bank.thaw(env.hardware));
-        if identity.rearms_late {
-            thaw();
-            rearm();
-        } else {
-            rearm();
-            thaw();
-        }
     }
 
     /// Carries out any orders, and calls `work` with the counters frozen, or with `None` if no
@@ -202,7 +186,7 @@ impl Cpu {
                 run.rotate(env, self, identity);
             }
             if orders & (order::READ | order::STOP) != 0 {
-                run.publish(env, self);
+                run.publish(env.hardware);
             }
             if orders & order::STOP != 0 {
                 run.stop(env, self);
@@ -244,9 +228,7 @@ impl Cpu {
     #[inline(never)]
     fn defer<K, H: Hardware>(&self, env: &Env<'_, K, H>, identity: &Identity) -> Nmi {
         self.pending.fetch_or(order::DEFERRED, AcqRel);
-        if let Some(apic) = identity.apic.filter(|_| identity.can_sample) {
-            apic.arm_counter_nmi(env.hardware);
-        }
+        leave_nmi(env.hardware, identity.rearm, None);
         let causes = self.take_other_causes(env, identity);
         let armed = self.armed.load(Relaxed);
         // SAFETY: this is the identity's CPU, in ring 0, and it has the counters that it armed.
@@ -305,5 +287,19 @@ impl Cpu {
         {
             self.owed_nmis.fetch_min(0, Relaxed);
         }
+    }
+}
+
+/// Lets the next overflow interrupt, and the counters go on, in the order that the part needs.
+#[inline(always)]
+fn leave_nmi(hardware: &impl Hardware, rearm: Rearm, bank: Option<&Bank>) {
+    if let Rearm::BeforeThaw(apic) = rearm {
+        apic.arm_counter_nmi(hardware);
+    }
+    if let Some(bank) = bank {
+        bank.thaw(hardware);
+    }
+    if let Rearm::AfterThaw(apic) = rearm {
+        apic.arm_counter_nmi(hardware);
     }
 }

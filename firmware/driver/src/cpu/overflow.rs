@@ -5,9 +5,9 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use barepmc_wire::{MAX_EVENTS, Sample};
+use barepmc_wire::Sample;
 
-use super::{Cpu, Run, Track, entry, walk};
+use super::{Cpu, Run, Track, entry, ring::Fill, walk};
 use crate::{Hardware, Kernel, Overflow, Registers, Task, profiler::Env};
 
 /// An overflow that is found this many events late, other than by its own NMI, says nothing about
@@ -15,6 +15,8 @@ use crate::{Hardware, Kernel, Overflow, Registers, Task, profiler::Env};
 const MAX_SKID: u64 = 4096;
 /// The NMIs between reviews of the periods.
 const REVIEW_NMIS: u64 = 256;
+/// The longest between two halvings of a period that the line can bear again.
+const EASE_MS: u32 = 250;
 /// An NMI rate that counts as a storm: [`REVIEW_NMIS`] in this long is 128,000 a second.
 const STORM_MS: u32 = 2;
 /// A period that the NMI's own entry and exit could use up.
@@ -24,13 +26,15 @@ const TINY_EMULATED_PERIOD: u32 = 128;
 /// The samples between two doublings for a ring that stays more than half full.
 const PRESSURE_SAMPLES: u8 = 32;
 
-/// What has happened since the last review.
+/// How things stood at the last review.
 pub(super) struct Storm {
     reviewed_at: u64,
     nmi_ticks: u64,
-    last_address: usize,
-    /// Not 0 if the interrupted address has changed.
-    moved: usize,
+    nmis: u64,
+    /// The interrupted instruction and stack pointers.
+    place: (usize, usize),
+    /// When to review at the latest.
+    ease_at: u64,
     pressure: u8,
 }
 
@@ -38,8 +42,9 @@ impl Storm {
     pub(super) const CALM: Self = Self {
         reviewed_at: 0,
         nmi_ticks: 0,
-        last_address: 0,
-        moved: 0,
+        nmis: 0,
+        place: (0, 0),
+        ease_at: u64::MAX,
         pressure: 0,
     };
 }
@@ -61,11 +66,40 @@ impl Track {
             .wrapping_shl(self.stretch.into())
             .wrapping_sub(skid);
     }
+
+    #[inline(always)]
+    fn queue_sample<K: Kernel, H: Hardware>(
+        &self,
+        env: &Env<'_, K, H>,
+        cpu: &Cpu,
+        (overflows, stretch): (u16, u8),
+        registers: Option<&Registers>,
+        now: u64,
+    ) -> Fill {
+        let weight = u64::from(overflows).wrapping_shl(stretch.into());
+        self.results.weight.add(weight);
+        let header = entry::Header {
+            details: entry::details(self.event, stretch, overflows),
+            task: cpu.task.load(Relaxed),
+            time: (now >> Sample::TIME_SHIFT) as u32,
+            ring: registers.map_or(0, Registers::ring),
+            flags: registers.map_or(0, |registers| registers.flags),
+        };
+        let fill = entry::push_sample(&cpu.ring, &header, |out| match registers {
+            Some(registers) => walk::capture(env, registers, self.depth, out),
+            None => walk::address_only(overflow_within_hook(), out),
+        });
+        if fill == Fill::Refused {
+            self.results.lost_ring_full.add(weight);
+        }
+        fill
+    }
 }
 
 impl Run {
     /// The common NMI, with none of the general one's loops: the only sampled counter has just
-    /// overflowed. If it has not, this leaves everything to [`Run::take_overflows`] and is false.
+    /// overflowed, and its period stays as it is. Otherwise this is false, and leaves the overflow
+    /// to [`Run::take_overflows`].
     #[inline(always)]
     pub(super) fn take_lone_overflow<K: Kernel, H: Hardware>(
         &mut self,
@@ -80,19 +114,22 @@ impl Run {
             return false;
         };
         track.total = track.total.wrapping_add(counter.advance(env.hardware));
+        let (stretch, period) = (track.stretch, track.period);
         let Some(skid) = counter
-            .overflow()
-            .ok()
-            .filter(|&skid| skid < track.period.into())
+            .overflowed_within(period)
+            .filter(|_| stretch == track.next_stretch)
         else {
             return false;
         };
-        let stretch = track.stretch;
-        track.next_period(skid as u32);
-        counter.arm(env.hardware, track.left);
+        counter.arm(
+            env.hardware,
+            period.wrapping_shl(stretch.into()).wrapping_sub(skid),
+        );
         let number = counter.number;
         self.bank.acknowledge(env.hardware, number);
-        self.queue_sample(env, cpu, 0, (1, stretch), Some(registers), began);
+        if track.queue_sample(env, cpu, (1, stretch), Some(registers), began) != Fill::Low {
+            self.relieve_line(cpu, 0);
+        }
         self.count_interrupt(env, cpu, registers, began);
         true
     }
@@ -128,7 +165,7 @@ impl Run {
                     track.next_period(skid as u32);
                     1
                 } else {
-                    catch_up(cpu, track, skid, registers.is_some())
+                    catch_up(track, skid, registers.is_some())
                 };
             counter.arm(env.hardware, track.left);
             let number = counter.number;
@@ -185,14 +222,17 @@ impl Run {
             return;
         };
         let Some(callback) = track.callback else {
-            return self.queue_sample(
+            if track.queue_sample(
                 env,
                 cpu,
-                position,
                 (overflows, stretch),
                 registers,
                 env.hardware.ticks(),
-            );
+            ) != Fill::Low
+            {
+                self.relieve_line(cpu, position);
+            }
+            return;
         };
         callback(&Overflow {
             event: track.event.into(),
@@ -201,44 +241,6 @@ impl Run {
             periods: u64::from(overflows).wrapping_shl(stretch.into()),
             registers: registers.copied(),
         });
-    }
-
-    #[inline(always)]
-    fn queue_sample<K: Kernel, H: Hardware>(
-        &mut self,
-        env: &Env<'_, K, H>,
-        cpu: &Cpu,
-        position: usize,
-        (overflows, stretch): (u16, u8),
-        registers: Option<&Registers>,
-        now: u64,
-    ) {
-        let Some(track) = self.tracks.get(position) else {
-            return;
-        };
-        let results = &cpu.results[usize::from(track.event) % MAX_EVENTS];
-        let weight = u64::from(overflows).wrapping_shl(stretch.into());
-        results.weight.add(weight);
-        let header = entry::Header {
-            event: track.event,
-            stretch,
-            overflows,
-            task: cpu.task.load(Relaxed),
-            time: (now >> Sample::TIME_SHIFT) as u32,
-            ring: registers.map_or(0, Registers::ring),
-            flags: registers.map_or(0, |registers| registers.flags),
-        };
-        let was_calm = cpu.ring.used() <= cpu.ring.capacity() / 2;
-        let queued = entry::push_sample(&cpu.ring, &header, |out| match registers {
-            Some(registers) => walk::capture(env, registers, track.depth, out),
-            None => walk::address_only(overflow_within_hook(), out),
-        });
-        if !queued {
-            results.lost_ring_full.add(weight);
-        }
-        if !was_calm && track.adaptive {
-            self.relieve_line(cpu);
-        }
     }
 
     /// Counts an interrupt that brought an overflow, from the clock's reading when it `began`.
@@ -250,28 +252,34 @@ impl Run {
         registers: &Registers,
         began: u64,
     ) {
-        let address = registers.instruction_pointer;
-        self.storm.moved |= address ^ core::mem::replace(&mut self.storm.last_address, address);
         let statistics = &cpu.statistics;
         let count = statistics.sampling_nmis.get().wrapping_add(1);
         statistics.sampling_nmis.set(count);
         statistics
             .nmi_ticks
             .add(env.hardware.ticks().wrapping_sub(began));
-        if count.is_multiple_of(REVIEW_NMIS) {
-            self.review(env, cpu, began);
+        // Stretched periods make NMIs rare, so that counting them alone would take minutes.
+        if count.is_multiple_of(REVIEW_NMIS) || began > self.storm.ease_at {
+            self.review(env, cpu, registers, began);
         }
     }
 
     /// Doubles the adaptive periods as the ring fills, the sooner the fuller it is.
     #[cold]
     #[inline(never)]
-    fn relieve_line(&mut self, cpu: &Cpu) {
+    fn relieve_line(&mut self, cpu: &Cpu, position: usize) {
+        if !self
+            .tracks
+            .get(position)
+            .is_some_and(|track| track.adaptive)
+        {
+            return;
+        }
         let (used, capacity) = (cpu.ring.used(), cpu.ring.capacity());
         let step = if used > capacity / 4 * 3 { 4 } else { 1 };
         self.storm.pressure = self.storm.pressure.saturating_add(step);
         if self.storm.pressure >= PRESSURE_SAMPLES {
-            self.storm.pressure = 0;
+            (self.storm.pressure, self.storm.ease_at) = (0, 0);
             for track in self.tracks.iter_mut().filter(|track| track.adaptive) {
                 track.next_stretch = track.next_stretch.saturating_add(1).min(track.max_stretch);
             }
@@ -281,16 +289,25 @@ impl Run {
     /// Throttles a storm, or takes back a doubling that the line no longer needs.
     #[cold]
     #[inline(never)]
-    fn review<K, H: Hardware>(&mut self, env: &Env<'_, K, H>, cpu: &Cpu, now: u64) {
+    fn review<K, H: Hardware>(
+        &mut self,
+        env: &Env<'_, K, H>,
+        cpu: &Cpu,
+        registers: &Registers,
+        now: u64,
+    ) {
         let storm = &mut self.storm;
         let elapsed = now.wrapping_sub(core::mem::replace(&mut storm.reviewed_at, now));
         let nmi_ticks = cpu.statistics.nmi_ticks.get();
         let handling = nmi_ticks.wrapping_sub(core::mem::replace(&mut storm.nmi_ticks, nmi_ticks));
+        let nmis = cpu.statistics.sampling_nmis.get();
+        let is_full = nmis.wrapping_sub(core::mem::replace(&mut storm.nmis, nmis)) >= REVIEW_NMIS;
         // Under emulation the clock measures the host, and a timer's rate was chosen knowingly.
-        let is_timed = !self.emulated && self.tick_nanoseconds == 0;
+        let is_timed = !self.emulated && self.tick_nanoseconds == 0 && is_full;
         let too_fast = is_timed
             && (elapsed < env.shared.clock.milliseconds(STORM_MS) || handling > elapsed / 4);
-        let stuck = core::mem::take(&mut storm.moved) == 0;
+        let place = (registers.instruction_pointer, registers.stack_pointer);
+        let stuck = core::mem::replace(&mut storm.place, place) == place && is_full;
         let tiny = if self.emulated {
             TINY_EMULATED_PERIOD
         } else {
@@ -313,13 +330,22 @@ impl Run {
                 track.next_stretch -= 1;
             }
         }
+        let is_stretched = self
+            .tracks
+            .iter()
+            .any(|track| track.next_stretch > track.throttle);
+        self.storm.ease_at = if is_stretched {
+            now.saturating_add(env.shared.clock.milliseconds(EASE_MS))
+        } else {
+            u64::MAX
+        };
     }
 }
 
 /// For a counter that ran well past its overflow: sets what is left of its period, and returns the
 /// overflows to record, which is none if their NMI never came.
 #[cold]
-fn catch_up(cpu: &Cpu, track: &mut Track, skid: u64, in_nmi: bool) -> u16 {
+fn catch_up(track: &mut Track, skid: u64, in_nmi: bool) -> u16 {
     let period = (track.period << (track.stretch & 15)).max(1);
     let (whole, part) = (skid / u64::from(period), (skid % u64::from(period)) as u32);
     let stretch = track.stretch;
@@ -331,10 +357,8 @@ fn catch_up(cpu: &Cpu, track: &mut Track, skid: u64, in_nmi: bool) -> u16 {
     if is_first && is_near || in_nmi && (is_first || is_near) {
         return overflows as u16;
     }
-    if let Some(results) = cpu.results.get(usize::from(track.event)) {
-        let weight = overflows << (stretch & 15);
-        results.weight.add(weight);
-        results.lost_no_interrupt.add(weight);
-    }
+    let weight = overflows << (stretch & 15);
+    track.results.weight.add(weight);
+    track.results.lost_no_interrupt.add(weight);
     0
 }

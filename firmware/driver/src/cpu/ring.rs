@@ -14,6 +14,16 @@ const LENGTH: usize = 0xFFFF;
 
 pub(crate) type Word = AtomicUsize;
 
+/// How full a push found the ring.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fill {
+    /// Half or less.
+    Low,
+    High,
+    /// Too full for the entry.
+    Refused,
+}
+
 /// A queue of entries of at most `MAX` words.
 pub(crate) struct Ring<const MAX: usize> {
     /// A power of two, and `MAX` spare.
@@ -26,14 +36,15 @@ pub(crate) struct Ring<const MAX: usize> {
 }
 
 impl<const MAX: usize> Ring<MAX> {
-    /// `words` must number a power of two that is at least `MAX`, plus `MAX`.
-    pub(crate) fn new(words: &'static [Word]) -> Self {
-        Self {
+    /// `None` unless `words` number a power of two that is at least twice `MAX`, plus `MAX`.
+    pub(crate) fn new(words: &'static [Word]) -> Option<Self> {
+        let capacity = words.len().checked_sub(MAX)?;
+        (capacity.is_power_of_two() && capacity >= 2 * MAX).then(|| Self {
             words,
-            capacity: words.len().saturating_sub(MAX),
+            capacity,
             head: AtomicUsize::new(0),
             tail: AtomicUsize::new(0),
-        }
+        })
     }
 
     #[inline]
@@ -49,28 +60,37 @@ impl<const MAX: usize> Ring<MAX> {
     }
 
     #[inline]
-    fn at(&self, position: usize) -> Option<&[Word; MAX]> {
-        self.words
-            .get(position & self.capacity.wrapping_sub(1)..)?
-            .first_chunk()
+    fn at(&self, position: usize) -> &[Word; MAX] {
+        // SAFETY: `new` checked that `MAX` words follow every place below the capacity.
+        unsafe {
+            &*self
+                .words
+                .as_ptr()
+                .add(position & (self.capacity - 1))
+                .cast()
+        }
     }
 
-    /// For the producer: lets `fill` write an entry from its second word on, and return the entry's
-    /// length together with any tag in the upper 16 bits. False if the ring is full.
+    /// For the producer: lets `fill` write an entry from its second word on, and return a tag and the
+    /// entry's length.
     #[inline(always)]
-    pub(crate) fn push(&self, fill: impl FnOnce(&[Word; MAX]) -> usize) -> bool {
+    pub(crate) fn push(&self, fill: impl FnOnce(&[Word; MAX]) -> (u16, usize)) -> Fill {
         let head = self.head.load(Ordering::Relaxed);
-        let Some(entry) = self
-            .at(head)
-            .filter(|_| self.used().wrapping_add(MAX) <= self.capacity)
-        else {
-            return false;
+        let used = head.wrapping_sub(self.tail.load(Ordering::Acquire));
+        let level = if used <= self.capacity / 2 {
+            Fill::Low
+        } else {
+            Fill::High
         };
-        let first = fill(entry);
-        entry[0].store(first, Ordering::Relaxed);
+        if level == Fill::High && used.wrapping_add(MAX) > self.capacity {
+            return Fill::Refused;
+        }
+        let entry = self.at(head);
+        let (tag, length) = fill(entry);
+        entry[0].store(usize::from(tag) << 16 | length, Ordering::Relaxed);
         self.head
-            .store(head.wrapping_add(first & LENGTH), Ordering::Release);
-        true
+            .store(head.wrapping_add(length), Ordering::Release);
+        level
     }
 
     /// For the consumer: shows `take` the oldest entry's tag and its other words, and removes the
@@ -78,12 +98,10 @@ impl<const MAX: usize> Ring<MAX> {
     #[inline]
     pub(crate) fn pop(&self, take: impl FnOnce(u16, &[Word]) -> bool) -> bool {
         let tail = self.tail.load(Ordering::Relaxed);
-        let Some(entry) = self
-            .at(tail)
-            .filter(|_| self.head.load(Ordering::Acquire) != tail)
-        else {
+        if self.head.load(Ordering::Acquire) == tail {
             return false;
-        };
+        }
+        let entry = self.at(tail);
         let first = entry[0].load(Ordering::Relaxed);
         let taken = take(
             (first >> 16) as u16,

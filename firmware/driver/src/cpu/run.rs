@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use barepmc_wire::{EventConfig, MAX_DEPTH, MAX_EVENTS, Mode, Record, Sample, Slice};
 
-use super::{Cpu, Identity, overflow::Storm};
+use super::{Cpu, Identity, Rearm, Results, overflow::Storm};
 use crate::{
     Hardware,
     measurement::Callback,
@@ -23,6 +23,7 @@ pub(crate) struct Track {
     pub(crate) total: u64,
     /// What an empty region counts.
     pub(crate) region_cost: u64,
+    pub(super) results: &'static Results,
     pub(super) program: Program,
     pub(super) callback: Option<Callback>,
     pub(super) per_task: bool,
@@ -47,6 +48,7 @@ pub(crate) struct Track {
 
 impl Track {
     pub(crate) fn new(
+        cpu: &'static Cpu,
         event: u8,
         config: &EventConfig,
         program: Program,
@@ -62,6 +64,7 @@ impl Track {
             event,
             total: 0,
             region_cost: 0,
+            results: &cpu.results[usize::from(event) % MAX_EVENTS],
             program,
             callback,
             per_task: config.per_task,
@@ -103,6 +106,8 @@ pub(crate) struct Run {
     /// The clock when the present task's turn began.
     pub(crate) turn_began: u64,
     pub(super) bank: Bank,
+    /// A copy of the CPU's, within the NMI's easy reach.
+    pub(super) rearm: Rearm,
     /// How many tracks interrupt.
     pub(super) sampled: usize,
     pub(super) storm: Storm,
@@ -126,6 +131,7 @@ impl Run {
         marks: 0,
         turn_began: 0,
         bank: Bank::EMPTY,
+        rearm: Rearm::Never,
         sampled: 0,
         storm: Storm::CALM,
         task: None,
@@ -143,7 +149,7 @@ impl Run {
         cpu: &Cpu,
         identity: &Identity,
     ) -> Result<(), u8> {
-        self.emulated = identity.info.emulated;
+        (self.emulated, self.rearm) = (identity.info.emulated, identity.rearm);
         self.task = env.shared.registry.selected(cpu.task.load(Relaxed));
         self.turn_began = env.hardware.ticks();
         self.settled_at = self.sharing_clock(env.hardware);
@@ -290,14 +296,12 @@ impl Run {
         }
     }
 
-    pub(super) fn publish<K, H: Hardware>(&mut self, env: &Env<'_, K, H>, cpu: &Cpu) {
-        self.settle(env.hardware);
+    pub(super) fn publish(&mut self, hardware: &impl Hardware) {
+        self.settle(hardware);
         for track in &self.tracks {
-            if let Some(results) = cpu.results.get(usize::from(track.event)) {
-                results.value.set(track.total);
-                results.enabled.set(self.enabled);
-                results.waited.set(track.waited);
-            }
+            track.results.value.set(track.total);
+            track.results.enabled.set(self.enabled);
+            track.results.waited.set(track.waited);
         }
     }
 

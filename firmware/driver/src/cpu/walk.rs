@@ -4,9 +4,9 @@
 //! stack, and the return addresses from the innermost outwards. The top words are for the host: in
 //! a prologue, an epilogue or a frameless leaf, one of them is a caller that the frames skip.
 
-use core::{ptr, sync::atomic::Ordering::Relaxed};
+use core::{ops::Range, ptr, sync::atomic::Ordering::Relaxed};
 
-use barepmc_wire::{NodeKind, WalkEnd};
+use barepmc_wire::{MAX_DEPTH, NodeKind, WalkEnd};
 
 use super::ring::Word;
 use crate::{Kernel, Privilege, Registers, profiler::Env};
@@ -16,8 +16,8 @@ const WORD: usize = size_of::<usize>();
 const FRAME: usize = 2 * WORD;
 /// Enough for a frameless function that saves every register and has a few locals.
 const TOP_WORDS: usize = 16;
-/// The most words in a walk, besides its return addresses.
-pub(super) const MAX_OVERHEAD: usize = 2 + TOP_WORDS;
+/// The most words in a sample's two walks, which share the depth.
+pub(super) const MAX_WORDS: usize = 2 * (2 + TOP_WORDS) + MAX_DEPTH;
 
 /// A walk, read back.
 pub(crate) struct Walk<'a> {
@@ -69,47 +69,105 @@ pub(super) fn capture<K: Kernel, H>(
     env: &Env<'_, K, H>,
     registers: &Registers,
     depth: u8,
-    out: &[Word],
+    out: &[Word; MAX_WORDS],
 ) -> usize {
-    if depth == 0 {
-        return address_only(registers.instruction_pointer, out);
+    match depth {
+        0 => address_only(registers.instruction_pointer, out),
+        _ => capture_chains(env, registers, depth, out),
     }
-    capture_chains(env, registers, depth.into(), out)
 }
 
 #[inline(never)]
 fn capture_chains<K: Kernel, H>(
     env: &Env<'_, K, H>,
     registers: &Registers,
-    depth: usize,
-    out: &[Word],
+    depth: u8,
+    out: &[Word; MAX_WORDS],
 ) -> usize {
-    let (used, returns) = walk(env, registers, depth, out);
+    let depth = usize::from(depth).min(MAX_DEPTH);
+    let (used, returns) =
+        walk_plain(env, registers, depth, out).unwrap_or_else(|| walk(env, registers, depth, out));
     if registers.ring() == 0
         && let Some(user) = env.kernel.user_registers()
     {
-        return used.wrapping_add(capture_user(
-            env,
-            &user,
-            depth.wrapping_sub(returns),
-            out.get(used..).unwrap_or_default(),
-        ));
+        let out = out.get(used..).unwrap_or_default();
+        return used.wrapping_add(walk(env, &user, depth.wrapping_sub(returns), out).0);
     }
     used
 }
 
-#[inline(never)]
-fn capture_user<K: Kernel, H>(
+/// As [`walk`], in a third of the instructions, for the common chain: it rises within one stack
+/// until a null frame pointer or the depth limit. `None` for any other.
+#[inline(always)]
+fn walk_plain<K: Kernel, H>(
     env: &Env<'_, K, H>,
     registers: &Registers,
     depth: usize,
-    out: &[Word],
-) -> usize {
-    walk(env, registers, depth, out).0
+    out: &[Word; MAX_WORDS],
+) -> Option<(usize, usize)> {
+    /// Frames between checks of the depth.
+    const UNROLLED: usize = 6;
+    let (top, mut frame) = (registers.stack_pointer, registers.frame_pointer);
+    let highest = bounds(env, top, registers.privilege())?
+        .end
+        .checked_sub(FRAME)?;
+    if frame < top || frame > highest {
+        return None;
+    }
+    let [interrupted, summary_word, out @ ..] = out;
+    let top_words = ((frame - top) / WORD).min(TOP_WORDS);
+    let (top_slots, room) = out.split_at_checked(top_words)?;
+    for (index, slot) in top_slots.iter().enumerate() {
+        // SAFETY: the word lies between `top` and `frame`, which are both in bounds.
+        slot.store(unsafe { read(top + index * WORD) }, Relaxed);
+    }
+    let (mut found, mut all_bits, mut last_return) = (0, top, 0);
+    'frames: for slots in room.as_chunks::<UNROLLED>().0 {
+        for slot in slots {
+            let below = frame;
+            all_bits |= below;
+            // SAFETY: `below` is at least `top` and at most `highest`, so its words are in bounds.
+            (frame, last_return) = unsafe { (read(below), read(below + WORD)) };
+            slot.store(last_return, Relaxed);
+            found += 1;
+            if frame <= below || frame > highest {
+                break 'frames;
+            }
+        }
+        if found >= depth {
+            break;
+        }
+    }
+    let end = match frame {
+        _ if last_return == 0 || !all_bits.is_multiple_of(WORD) => return None,
+        0 if found <= depth => WalkEnd::Complete,
+        _ if found >= depth => WalkEnd::TooDeep,
+        _ => return None,
+    };
+    let returns = found.min(depth);
+    interrupted.store(registers.instruction_pointer, Relaxed);
+    summary_word.store(summary(end, top_words, returns), Relaxed);
+    Some((2 + top_words + returns, returns))
+}
+
+/// The vouched-for stack that holds `address`.
+#[inline(always)]
+fn bounds<K: Kernel, H>(
+    env: &Env<'_, K, H>,
+    address: usize,
+    privilege: Privilege,
+) -> Option<Range<usize>> {
+    let (start, end) = env.shared.setup.stacks;
+    if address < end && address >= start && privilege == Privilege::Kernel {
+        return Some(start..end);
+    }
+    env.kernel
+        .stack(address, privilege)
+        .filter(|bounds| bounds.contains(&address))
 }
 
 /// Returns the words used, and how many of them are return addresses.
-#[inline(always)]
+#[inline(never)]
 fn walk<K: Kernel, H>(
     env: &Env<'_, K, H>,
     registers: &Registers,
@@ -119,15 +177,10 @@ fn walk<K: Kernel, H>(
     let [interrupted, summary_word, out @ ..] = out else {
         return (0, 0);
     };
-    let privilege = if registers.ring() == 0 {
-        Privilege::Kernel
-    } else {
-        Privilege::User
-    };
+    let privilege = registers.privilege();
     let (top, frame) = (registers.stack_pointer, registers.frame_pointer);
     let mut stack = Stack {
-        kernel: env.kernel,
-        declared: &env.shared.setup.stacks,
+        env,
         privilege,
         start: 0,
         end: 0,
@@ -155,10 +208,8 @@ fn walk<K: Kernel, H>(
     (top_words.wrapping_add(returns).wrapping_add(2), returns)
 }
 
-struct Stack<'a, K> {
-    kernel: &'a K,
-    /// The range from [`Setup::stacks`](crate::Setup::stacks).
-    declared: &'a (usize, usize),
+struct Stack<'a, K, H> {
+    env: &'a Env<'a, K, H>,
     privilege: Privilege,
     /// The memory that may be read directly. Empty while the kernel's reader is used.
     start: usize,
@@ -167,19 +218,11 @@ struct Stack<'a, K> {
     floor: usize,
 }
 
-impl<K: Kernel> Stack<'_, K> {
+impl<K: Kernel, H> Stack<'_, K, H> {
     /// Moves to the stack that holds `address`, if the kernel gives its bounds.
     #[inline]
     fn enter(&mut self, address: usize) -> bool {
-        let declared = self.declared.0..self.declared.1;
-        let bounds = match self.privilege == Privilege::Kernel && declared.contains(&address) {
-            true => Some(declared),
-            false => self
-                .kernel
-                .stack(address, self.privilege)
-                .filter(|bounds| bounds.contains(&address)),
-        };
-        bounds
+        bounds(self.env, address, self.privilege)
             .map(|bounds| (self.start, self.end, self.floor) = (bounds.start, bounds.end, address))
             .is_some()
     }
@@ -196,7 +239,7 @@ impl<K: Kernel> Stack<'_, K> {
             let word = match copied < direct {
                 // SAFETY: the word is aligned, and lies between `top` and the end of its stack.
                 true => Some(unsafe { read(address) }),
-                false if self.end == 0 => self.kernel.read_word(address, self.privilege),
+                false if self.end == 0 => self.env.kernel.read_word(address, self.privilege),
                 false => None,
             };
             let Some(word) = word else { break };
@@ -207,54 +250,7 @@ impl<K: Kernel> Stack<'_, K> {
     }
 
     /// Stores return addresses until the chain or the room ends.
-    #[inline]
     fn follow(&mut self, mut frame: usize, room: &[Word]) -> (usize, WalkEnd) {
-        let found = self.follow_plain(&mut frame, room);
-        match frame {
-            0 => (found, WalkEnd::Complete),
-            _ => {
-                let (more, end) = self.follow_any(frame, room.get(found..).unwrap_or_default());
-                (found.wrapping_add(more), end)
-            }
-        }
-    }
-
-    /// The bulk of a walk, in few instructions: frames that rise within the present bounds. Returns
-    /// how many it stored, and leaves `frame` at the first that it did not.
-    #[inline(always)]
-    fn follow_plain(&mut self, frame: &mut usize, room: &[Word]) -> usize {
-        if !self.holds_frame(*frame) {
-            return 0;
-        }
-        let highest = self.end - FRAME;
-        let (mut next, mut last, mut all_bits, mut found) = (*frame, 0, 0, 0);
-        'frames: for slots in room.as_chunks::<6>().0 {
-            for slot in slots {
-                last = next;
-                all_bits |= last;
-                // SAFETY: `last` lies between the floor and `highest`, so both words are in bounds.
-                slot.store(unsafe { read(last + WORD) }, Relaxed);
-                // SAFETY: as above.
-                next = unsafe { read(last) };
-                found += 1;
-                if next <= last || next > highest {
-                    break 'frames;
-                }
-            }
-        }
-        // What is out of the ordinary is done again, with every check.
-        let ends_in_null = room
-            .get(found.max(1) - 1)
-            .is_none_or(|slot| slot.load(Relaxed) == 0);
-        if found == 0 || !all_bits.is_multiple_of(WORD) {
-            return 0;
-        }
-        (*frame, self.floor) = (if ends_in_null { 0 } else { next }, last + 1);
-        found - usize::from(ends_in_null)
-    }
-
-    #[inline(always)]
-    fn follow_any(&mut self, mut frame: usize, room: &[Word]) -> (usize, WalkEnd) {
         let mut slots = room.iter();
         let end = loop {
             let (caller_frame, return_address) = match self.read_frame(frame) {
@@ -300,7 +296,8 @@ impl<K: Kernel> Stack<'_, K> {
     #[inline]
     fn read_frame_through_kernel(&mut self, frame: usize) -> Result<(usize, usize), WalkEnd> {
         let read = |address| {
-            self.kernel
+            self.env
+                .kernel
                 .read_word(address, self.privilege)
                 .ok_or(WalkEnd::LeftStack)
         };

@@ -11,7 +11,7 @@ use super::Drain;
 use crate::{
     Hardware, Image,
     control::{self, Control, Phase},
-    cpu::{Cpu, Identity},
+    cpu::Cpu,
     measurement::wire_core,
     profiler::{Env, anchors},
 };
@@ -379,13 +379,12 @@ fn count(
 /// The first CPU, together with those after it that are the same.
 fn describe_cpus(cpus: &[Cpu]) -> Option<wire::Cpu> {
     let first = cpus.first()?;
-    let Identity {
-        info, can_sample, ..
-    } = first.identity.get()?;
+    let identity = first.identity.get()?;
+    let (info, can_sample) = (&identity.info, identity.can_sample());
     let is_same = |cpu: &&Cpu| {
         cpu.identity
             .get()
-            .is_some_and(|other| other.info == *info && other.can_sample == *can_sample)
+            .is_some_and(|other| other.info == *info && other.can_sample() == can_sample)
     };
     Some(wire::Cpu {
         first: first.index,
@@ -405,6 +404,6 @@ fn describe_cpus(cpus: &[Cpu]) -> Option<wire::Cpu> {
         counters: info.counters,
         held: info.held,
         width: info.width,
-        can_sample: *can_sample,
+        can_sample,
     })
 }

@@ -18,7 +18,10 @@ use crate::{
     apic::LocalApic,
     clock::{self, Clock},
     control::{Control, Phase},
-    cpu::{Cpu, Identity, Run, Word, entry::MAX_WORDS},
+    cpu::{
+        Cpu, Identity, Rearm, Run, Word,
+        entry::{MAX_WORDS, Ring},
+    },
     drain::Drain,
     hardware::InterruptsOff,
     memory::{Arena, power_of_two_within},
@@ -199,7 +202,7 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
         let cpus = arena.slice(setup.cpus, |arena| {
             Some(Cpu::new(
                 indices.next()?,
-                arena.slice(ring_words + MAX_WORDS, |_| Some(Word::new(0)))?,
+                Ring::new(arena.slice(ring_words + MAX_WORDS, |_| Some(Word::new(0)))?)?,
             ))
         })?;
         let registry = Registry::new(&mut arena, &setup)?;
@@ -243,9 +246,13 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
                 info,
                 apic,
                 apic_id: apic.map_or(0, |apic| apic.id(hardware)),
-                can_sample: info.scheme.is_ok()
-                    && apic.is_some_and(|apic| apic.has_counter_entry(hardware)),
-                rearms_late: info.rearms_late(),
+                rearm: match apic
+                    .filter(|apic| info.scheme.is_ok() && apic.has_counter_entry(hardware))
+                {
+                    Some(apic) if info.rearms_late() => Rearm::AfterThaw(apic),
+                    Some(apic) => Rearm::BeforeThaw(apic),
+                    None => Rearm::Never,
+                },
             });
             Ok(info)
         });
