@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use barepmc_wire::{Code, Mode};
+use barepmc_wire::{Code, Mode, Source};
 
 use super::{Event, Recording};
 
@@ -484,7 +484,9 @@ impl Recording {
             self.nmi_share().unwrap_or(0.0),
             self.drain_share().unwrap_or(0.0),
         );
-        if self.sampled_events().next().is_some() && self.weight() >= 100 && nmi + drain >= COSTLY {
+        // An emulator's clock is its host's, which says little about the guest's instructions.
+        if self.source() != Some(Source::Emulated) && self.weight() >= 100 && nmi + drain >= COSTLY
+        {
             warn(
                 Cause::Costly,
                 format!(

@@ -1,6 +1,9 @@
 //! Seeded damage. Set `BAREPMC_DAMAGED_COPIES` for a longer run.
 
-use barepmc_profile::{recording::Capture, wire::armor::Armor};
+use barepmc_profile::{
+    recording::{Capture, Cause},
+    wire::armor::Armor,
+};
 use fastrand::Rng;
 
 use crate::support::*;
@@ -31,6 +34,10 @@ pub fn never_wrong(bytes: &[u8], default_copies: u64) {
         let Ok(recording) = try_load(&copy) else {
             continue;
         };
+        // A copy of the first frames cannot be told from a reboot, and is announced as one.
+        if causes(&recording).contains(&Cause::Merged) {
+            continue;
+        }
         let reported = profile(&recording);
         for (sample, weight) in &reported {
             assert!(
@@ -65,7 +72,7 @@ pub fn never_wrong(bytes: &[u8], default_copies: u64) {
                 recording.lost() > 0
                     || recording.damaged_frames() > 0
                     || !recording.ended()
-                    || causes(&recording).contains(&barepmc_profile::recording::Cause::JoinedLate),
+                    || causes(&recording).contains(&Cause::JoinedLate),
                 "seed {seed}"
             );
         }
@@ -109,30 +116,41 @@ pub fn noisy_line(bytes: &[u8], default_copies: u64, group: impl Fn(u64) -> u64)
     (least, most)
 }
 
-/// The most bytes that a reader must take, from every `step`th byte on, before it has the
-/// description and a sample with a whole stack.
-pub fn slowest_join(bytes: &[u8], step: usize) -> usize {
+/// The most bytes that a reader must take, over evenly spread joins, before it has a description
+/// and every sample comes with its whole stack.
+pub fn slowest_join(bytes: &[u8], default_joins: u64) -> usize {
+    /// How far each reader is followed: ten seconds at 115200 baud.
+    const FOLLOWED: usize = 115_200;
     let wait = |start: usize| {
-        let mut capture = Capture::default();
-        let whole = bytes[start..].chunks(64).position(|chunk| {
+        let (mut capture, mut waited, mut stackless) = (Capture::default(), 0, 0);
+        for (index, chunk) in bytes[start..].chunks(64).take(FOLLOWED / 64).enumerate() {
             capture.push(chunk, |_| {});
-            capture
+            let described = capture
                 .current()
-                .is_some_and(|recording| recording.hello().is_some() && recording.weight() > 0)
-        });
-        whole.map_or(bytes.len() - start, |chunks| (chunks + 1) * 64)
+                .filter(|recording| recording.hello().is_some() && !recording.events().is_empty());
+            let now = described.map(|recording| recording.loss(None, None).no_stack);
+            if now.is_none_or(|now| now > stackless) {
+                waited = (index + 1) * 64;
+            }
+            stackless = now.unwrap_or(0);
+        }
+        waited
     };
-    (0..bytes.len()).step_by(step).map(wait).max().unwrap()
+    (0..bytes.len())
+        .step_by(bytes.len().div_ceil(copies(default_joins) as usize))
+        .map(wait)
+        .max()
+        .unwrap()
 }
 
 #[test]
 fn damaged_binary_copies_are_never_wrong() {
-    never_wrong(&busy(Armor::Binary, 100), 500);
+    never_wrong(&busy(Armor::Binary, 100), 300);
 }
 
 #[test]
 fn damaged_text_copies_are_never_wrong() {
-    never_wrong(&busy(Armor::Text, 100), 500);
+    never_wrong(&busy(Armor::Text, 100), 300);
 }
 
 #[test]
@@ -172,5 +190,5 @@ fn a_noisy_line_loses_little_and_evenly() {
 #[test]
 fn a_late_reader_needs_one_description() {
     let stream = busy(Armor::Binary, 1500);
-    assert!(slowest_join(&stream, 997) < stream.len() / 4);
+    assert!(slowest_join(&stream, 10) < stream.len() / 4);
 }

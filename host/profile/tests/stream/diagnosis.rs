@@ -3,7 +3,7 @@
 use barepmc_profile::{
     recording::{Cause, Recording},
     synthetic::Builder,
-    wire::{Code, Error, NoPmu, Record},
+    wire::{Code, Error, NoPmu, Record, Source},
 };
 
 use crate::{model::count, support::*};
@@ -107,6 +107,7 @@ fn one_silent_event_beside_another() {
 fn doubts_about_a_profile() {
     let warned = |change: fn(&mut Builder)| {
         let mut stream = builder();
+        stream.source = Source::Hardware;
         change(stream.sample(&[1], 100));
         causes(&stream.load())
     };

@@ -4,6 +4,7 @@ mod captures;
 mod console;
 mod damage;
 mod diagnosis;
+mod fixtures;
 mod limits;
 mod model;
 mod reference;

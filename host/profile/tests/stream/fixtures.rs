@@ -1,0 +1,177 @@
+//! Recordings of the demo kernel in format version 1, which every later release must read. They
+//! were made by `scripts/stream-fixtures`, and docs/demo.md gives the workloads' answers.
+//!
+//! `BAREPMC_RECORDING` names another recording for the damage tests. The output of `nm -S` for its
+//! kernel lies beside it, with the extension `symbols`.
+
+use std::{fs, path::PathBuf};
+
+use barepmc_profile::{
+    recording::Recording,
+    wire::{Source, armor::Armor},
+};
+
+use crate::{damage, reference::assert_the_page_reads, support::*};
+
+fn path(name: &str) -> PathBuf {
+    format!(
+        "{}/tests/fixtures/v1/{name}.pmc",
+        env!("CARGO_MANIFEST_DIR")
+    )
+    .into()
+}
+
+fn bytes(name: &str) -> Vec<u8> {
+    fs::read(path(name)).unwrap()
+}
+
+fn whole(name: &str) -> Recording {
+    let recording = load(&bytes(name));
+    assert_eq!(
+        (recording.warnings(), recording.lost(), recording.source()),
+        (vec![], 0, Some(Source::Emulated))
+    );
+    recording
+}
+
+/// A recording, and what gives the start of the function that holds an address, or 0.
+fn with_functions(path: PathBuf) -> (Vec<u8>, impl Fn(u64) -> u64) {
+    let number = |word: &str| u64::from_str_radix(word, 16).ok();
+    let function = |line: &str| {
+        line.split(' ')
+            .next()
+            .and_then(number)
+            .zip(line.split(' ').nth(1).and_then(number))
+    };
+    let symbols = fs::read_to_string(path.with_extension("symbols")).unwrap();
+    let sizes: std::collections::BTreeMap<u64, u64> =
+        symbols.lines().filter_map(function).collect();
+    let start = move |address| {
+        sizes
+            .range(..=address)
+            .next_back()
+            .filter(|&(start, size)| address - start < *size)
+            .map_or(0, |(&start, _)| start)
+    };
+    (fs::read(path).unwrap(), start)
+}
+
+fn chosen(default: &str) -> PathBuf {
+    std::env::var_os("BAREPMC_RECORDING").map_or_else(|| path(default), PathBuf::from)
+}
+
+#[track_caller]
+fn assert_near(value: u64, truth: f64, tolerance: f64) {
+    assert!(
+        (value as f64 / truth - 1.0).abs() <= tolerance,
+        "{value} is not near {truth}"
+    );
+}
+
+#[test]
+fn split_is_three_to_one() {
+    let (recording, (_, function)) = (whole("split"), with_functions(path("split")));
+    let mut weights = std::collections::BTreeMap::<u64, u64>::new();
+    for (address, weight) in leaves(&recording)
+        .into_iter()
+        .filter(|leaf| function(leaf.0) != 0)
+    {
+        *weights.entry(function(address)).or_default() +=
+            weight * u64::from(recording.events()[0].config.period);
+    }
+    let mut weights: Vec<_> = weights.into_values().collect();
+    weights.sort_unstable();
+    assert_near(weights[0], 2.0 * 25e6, 0.02);
+    assert_near(weights[1], 2.0 * 75e6, 0.02);
+}
+
+#[test]
+fn tasks_has_the_selected_task_and_its_child() {
+    let recording = whole("tasks");
+    for (name, instructions) in [("big", 15e6), ("heavy-child", 12e6)] {
+        let serial = recording
+            .tasks()
+            .find(|task| task.name == name)
+            .unwrap()
+            .serial;
+        let count = recording
+            .exit_counts()
+            .find(|count| (count.task, count.event) == (serial, 0))
+            .unwrap()
+            .value;
+        assert_near(count, instructions, 0.01);
+        let slices = recording
+            .slices()
+            .iter()
+            .filter(|slice| (slice.task, slice.event) == (serial, 0));
+        assert_eq!(slices.map(|slice| slice.value).sum::<u64>(), count);
+    }
+    assert!(
+        recording
+            .samples()
+            .all(|sample| recording.task(sample.task).unwrap().selected)
+    );
+}
+
+#[test]
+fn user_code_lies_in_its_own_image() {
+    let recording = whole("user");
+    for sample in recording.samples() {
+        let image = recording.image_at(sample, recording.stacks().node(sample.stack).address);
+        assert_eq!(
+            image.map(|at| recording.images()[at].name.as_str()),
+            (sample.ring == 3).then_some("demo-user-x86_64")
+        );
+    }
+    assert_near(
+        recording
+            .samples()
+            .filter(|sample| sample.ring == 3)
+            .map(|sample| sample.weight)
+            .sum(),
+        75.0,
+        0.1,
+    );
+}
+
+#[test]
+fn a_region_has_its_count() {
+    let recording = whole("loop");
+    let branches = recording
+        .regions()
+        .iter()
+        .find(|region| region.name == "loop" && region.event == 1)
+        .unwrap();
+    assert_near(branches.value.unwrap(), 200_000.0, 0.01);
+}
+
+#[test]
+fn the_reference_reads_them() {
+    for name in ["tasks", "user", "loop"] {
+        assert_the_page_reads(&bytes(name), Armor::Text);
+    }
+    assert_the_page_reads(
+        &frames(&bytes("split"), Armor::Binary)[..20].concat(),
+        Armor::Binary,
+    );
+}
+
+#[test]
+fn damaged_copies_are_never_wrong() {
+    damage::never_wrong(&fs::read(chosen("tasks")).unwrap(), 200);
+}
+
+#[test]
+fn a_noisy_line_keeps_the_shares() {
+    let (bytes, function) = with_functions(chosen("split"));
+    let (survived, moved) = damage::noisy_line(&bytes, 10, function);
+    assert!(survived >= 95.0 && moved <= 1.0);
+}
+
+#[test]
+fn a_late_reader_has_whole_stacks_within_five_seconds() {
+    let bytes = fs::read(chosen("split")).unwrap();
+    let seconds = damage::slowest_join(&bytes, 20) as f64 / 11_520.0;
+    println!("the slowest join took {seconds:.2} s at 115200 baud");
+    assert!(seconds <= 5.0);
+}
