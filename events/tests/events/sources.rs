@@ -15,7 +15,9 @@ use barepmc_events::{Catalog, Code, CoreKind, Event, Pmu};
 
 /// Writes past the test harness, which would hide the line.
 fn say(line: String) {
-    writeln!(std::io::stderr(), "{line}").unwrap();
+    std::io::stderr()
+        .write_all((line + "\n").as_bytes())
+        .unwrap();
 }
 
 fn folder(variable: &str) -> Option<PathBuf> {
