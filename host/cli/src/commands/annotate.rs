@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::bail;
 use barepmc_profile::analysis::Subject;
 use barepmc_profile::format::listing::{self, Sources};
+use barepmc_wire::Source;
 use serde_json::{Value, json};
 
 use crate::reading::{self, Selection, Symbols};
@@ -104,6 +105,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Ok(())
     })?;
 
+    if profile.source == Some(Source::Emulated) {
+        term::note(
+            "QEMU takes an NMI between blocks of code, so each block's samples lie just past its end",
+        );
+    }
     let mut missing = sources.missing();
     missing.retain(|file| !file.starts_with("/rustc/"));
     if !profile.has_lines() {

@@ -144,8 +144,15 @@ const RETURNS: [u8; 2] = [0xC3, 0xC2];
 impl Elf {
     /// The state of the frame just before the instruction at `address` runs.
     pub fn frame_state(&self, address: LinkAddress) -> FrameState {
-        let from_tables = self.unwind.state(address.0);
-        from_tables.unwrap_or_else(|| self.frame_state_from_code(address))
+        let in_prologue = FrameState::Frameless { slot: 1 };
+        match (
+            self.unwind.state(address.0),
+            self.frame_state_from_code(address),
+        ) {
+            // Assembly code may describe its `push`, and not the `mov` that follows.
+            (Some(FrameState::Reused { slot: 1 }), code) if code == in_prologue => code,
+            (tables, code) => tables.unwrap_or(code),
+        }
     }
 
     /// The state of the frame during the call that holds `address`, which need not be the start of

@@ -9,10 +9,10 @@ use fxprof_processed_profile::{
     CategoryColor, CpuDelta, Frame, FrameFlags, FrameInfo, ReferenceTimestamp, SamplingInterval,
     Timestamp,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    Profile,
+    EventProfile, Profile,
     analysis::{Group, View, labels_of},
     profile::Bucket,
 };
@@ -43,6 +43,7 @@ pub fn write(
     let mut threads = 0;
     for (event, id) in profile.events.iter().zip(1..) {
         let process = file.add_process(&event.name, id, start);
+        let per_sample = time_per_sample(event);
         let mut tracks = BTreeMap::<Vec<u64>, Vec<&Bucket>>::new();
         for bucket in &event.timeline {
             let key = groups.iter().map(|&group| profile.group_key(group, bucket));
@@ -73,7 +74,7 @@ pub fn write(
                     file.intern_stack_frames(thread, frames.into_iter())
                 });
                 // The timeline's height follows this, and a merged record stands for more work.
-                let work = CpuDelta::from_micros(bucket.weight);
+                let work = CpuDelta::from_nanos(bucket.weight.saturating_mul(per_sample));
                 let time = Timestamp::from_nanos_since_reference(bucket.nanoseconds);
                 let weight = i32::try_from(bucket.weight).unwrap_or(i32::MAX);
                 file.add_sample(thread, time, stack, work, weight);
@@ -81,6 +82,15 @@ pub fn write(
         }
     }
     Ok(serde_json::to_writer(out, &file)?)
+}
+
+/// The mean time that a sample stands for, were the sampled CPUs never idle.
+fn time_per_sample(event: &EventProfile) -> u64 {
+    let cpus: FxHashSet<_> = event.buckets.iter().map(|bucket| bucket.cpu).collect();
+    let [first, last] =
+        [event.timeline.first(), event.timeline.last()].map(|it| it.map_or(0, |it| it.nanoseconds));
+    let all = last.saturating_sub(first).saturating_mul(cpus.len() as u64);
+    (all / event.samples.max(1)).max(1)
 }
 
 /// The mean time between one CPU's records, which the viewer takes for the width of a sample.

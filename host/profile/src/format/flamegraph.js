@@ -6,6 +6,7 @@ const [left, width, glyph, padding] = ["left", "width", "glyph", "padding"].map(
 const frames = [...chart.children].map((group) => ({
   group,
   name: group.getAttribute("data-name"),
+  long: group.getAttribute("data-long"),
   short: group.getAttribute("data-short"),
   start: number(group, "start"),
   size: number(group, "size"),
@@ -18,7 +19,7 @@ const hint = byId("details").textContent;
 
 function fit(frame, pixels) {
   const room = Math.floor((pixels - 2 * padding) / glyph);
-  const whole = [frame.name, frame.short].find((name) => [...name].length <= room);
+  const whole = [frame.long, frame.short].find((name) => [...name].length <= room);
   return whole ?? (room < 3 ? "" : [...frame.short].slice(0, room - 1).join("") + "\u2026");
 }
 

@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     analysis::{Chains, Label},
-    text::{grouped, percent, xml},
+    text::{abridged, grouped, percent, xml},
 };
 
 const WIDTH: f64 = 1200.0;
@@ -171,7 +171,7 @@ fn draw(
     writeln!(
         out,
         r##"<?xml version="1.0" encoding="UTF-8"?>
-<svg xmlns="http://www.w3.org/2000/svg" width="100%" viewBox="0 0 {WIDTH} {height}" preserveAspectRatio="xMidYMin meet" style="background: #fffdfa">
+<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" style="margin: 0 auto; background: #fffdfa">
 <style>
 {STYLE}
 </style>
@@ -186,15 +186,15 @@ fn draw(
     for (index, start, depth) in placed {
         let (label, look) = (frames[index].label, &looks[index]);
         let name = label.map_or("all", |label| &label.name);
-        let short = short_name(name);
+        let (long, short) = (abridged(name, 0), short_name(name));
         let (x, width) = (MARGIN + start as f64 * scale, look.size as f64 * scale);
         let y = HEAD + (rows - 1 - depth) * ROW;
         let (class, note) = match label {
             Some(label) if label.inlined => (r#" class="inlined""#, ", inlined"),
             _ => ("", ""),
         };
-        let shown = xml(&fit(name, &short, width));
-        let (name, short) = (xml(name), xml(&short));
+        let shown = xml(&fit(&long, &short, width));
+        let (name, long, short) = (xml(name), xml(&long), xml(&short));
         let Look {
             size,
             fill,
@@ -203,7 +203,7 @@ fn draw(
         let (text_x, text_y) = (x + PADDING, y + 14);
         writeln!(
             out,
-            r#"<g{class} data-name="{name}" data-short="{short}" data-start="{start}" data-size="{size}" data-depth="{depth}"><title>{name} ({details}{note})</title><rect x="{x:.2}" y="{y}" width="{width:.2}" height="19" fill="{fill}"/><text x="{text_x:.2}" y="{text_y}">{shown}</text></g>"#
+            r#"<g{class} data-name="{name}" data-long="{long}" data-short="{short}" data-start="{start}" data-size="{size}" data-depth="{depth}"><title>{name} ({details}{note})</title><rect x="{x:.2}" y="{y}" width="{width:.2}" height="19" fill="{fill}"/><text x="{text_x:.2}" y="{text_y}">{shown}</text></g>"#
         )?;
     }
     let script = include_str!("flamegraph.js");

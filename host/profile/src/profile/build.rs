@@ -97,7 +97,7 @@ impl Symbolizer {
         }
         let timeline = recording.timeline().filter(of_event);
         (profile.timeline).extend(timeline.filter_map(|it| self.bucket(recording, it, filter)));
-        let received = (profile.samples + profile.filtered).max(1);
+        let received = recording.received(event.index).max(1);
         profile.events_per_sample *= 1.0 + profile.loss.total() as f64 / received as f64;
         profile
     }

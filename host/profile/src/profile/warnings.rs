@@ -85,8 +85,8 @@ fn of_chains(profile: &Profile, warnings: &mut Vec<String>) {
         (
             bare.map(|bucket| bucket.weight).sum(),
             &format!(
-                "lack callers, since some code has no frame pointers; libraries too must \
-                 {FRAME_POINTER_FLAGS}"
+                "lack callers, since some code keeps no frame pointer; {FRAME_POINTER_FLAGS}, \
+                 libraries included"
             ),
         ),
         (
