@@ -77,6 +77,25 @@ impl<W: Write> View<W> {
                 "time was sampled, and nothing was counted\nhelp: `barepmc report` shows a profile"
             );
         }
+        let per_task = recording.events().iter().any(|event| event.config.per_task);
+        if per_task && recording.tasks().all(|task| !task.selected) {
+            let names: Vec<_> = recording
+                .tasks()
+                .take(10)
+                .map(|task| term::safe(&task.name))
+                .collect();
+            let names = if names.is_empty() {
+                "none".into()
+            } else {
+                names.join(", ")
+            };
+            let message =
+                format!("no task matched the selection; the kernel's tasks include: {names}");
+            if recording.events().iter().all(|event| event.config.per_task) {
+                bail!(message);
+            }
+            term::warn(message);
+        }
         if self.stream.is_none() {
             self.update(recording)?;
         }

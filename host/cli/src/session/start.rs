@@ -201,6 +201,14 @@ impl Starter<'_> {
             && !self.link.heard.closed
             && start.elapsed() < patience
         {
+            let quiet = self
+                .link
+                .heard
+                .last_frame
+                .map_or(Duration::MAX, |last| last.elapsed());
+            if quiet.min(start.elapsed()) > self.patience {
+                break;
+            }
             if interrupt::take() {
                 bail!("interrupted before the measurement began");
             }
@@ -211,7 +219,14 @@ impl Starter<'_> {
     }
 
     fn ask(&mut self, request: Request) -> anyhow::Result<Reply> {
-        self.try_ask(request, self.patience)?
+        // A measurement that is being replaced is sent to its end first, however slow the line.
+        let is_start = matches!(request, Request::Start(_));
+        let patience = if is_start {
+            self.patience.max(super::STOP_LIMIT)
+        } else {
+            self.patience
+        };
+        self.try_ask(request, patience)?
             .ok_or_else(|| self.silence())
     }
 

@@ -7,6 +7,11 @@ mod list;
 mod reports;
 mod support;
 
+mod attach;
 mod emulated_pmu;
 mod linux;
+mod machines;
+mod record;
+mod stat;
+mod top;
 mod usage;

@@ -3,6 +3,9 @@
 // Each topic uses its own part of this.
 #![allow(dead_code)]
 
+pub mod bench;
+pub mod profile;
+
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -115,6 +118,22 @@ impl Sandbox {
         self.spawn(&mut self.barepmc(words)).wait()
     }
 
+    /// Starts a command on a terminal. Its outcome holds no output.
+    pub fn spawn_on(&self, terminal: &File, command: &mut Command) -> Running {
+        let end = || terminal.try_clone().unwrap();
+        Running {
+            child: command
+                .stdin(end())
+                .stdout(end())
+                .stderr(end())
+                .spawn()
+                .unwrap(),
+            command: format!("{command:?}"),
+            stdout: "/dev/null".into(),
+            stderr: "/dev/null".into(),
+        }
+    }
+
     /// Starts a command, with its output captured.
     #[track_caller]
     pub fn spawn(&self, command: &mut Command) -> Running {
@@ -151,6 +170,10 @@ fn read_text(path: &Path) -> String {
 impl Running {
     pub fn id(&self) -> u32 {
         self.child.id()
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
     }
 
     /// Sends a signal, such as `INT` or `KILL`.
@@ -224,6 +247,16 @@ impl Outcome {
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
         assert!(self.stderr.contains(text), "expected {text:?}: {self}");
+        self
+    }
+
+    /// Asserts that standard error does not hold `text`.
+    #[track_caller]
+    pub fn never_says(self, text: &str) -> Self {
+        assert!(
+            !self.stderr.contains(text),
+            "did not expect {text:?}: {self}"
+        );
         self
     }
 
