@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use barepmc_profile::SymbolOptions;
 use barepmc_profile::analysis::Detail;
-use barepmc_profile::{SymbolOptions, Symbolizer};
 
 use crate::exit;
 use crate::session::{self, MeasureOptions, SampleOptions};
@@ -57,11 +57,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             "standard output has the profile\nhelp: save the recording to a file",
         ));
     }
-    let symbolizer = Symbolizer::new(SymbolOptions {
-        elfs: args.measure.target.elfs.clone(),
+    let symbols = SymbolOptions {
+        elfs: Vec::new(),
         search_roots: args.search_roots,
         allow_mismatch: args.allow_mismatch,
-    })?;
+    };
     let options = TopOptions {
         interval: args.interval,
         accumulate: args.accumulate,
@@ -70,7 +70,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let plan = args.measure.plan(args.sampling.settings());
     top::run(
         args.measure.start(plan, args.output.as_deref())?,
-        symbolizer,
+        symbols,
         &options,
     )
 }

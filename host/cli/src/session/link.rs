@@ -44,6 +44,8 @@ pub struct Heard {
     /// The stream of the last `End`, and how many that stream has had.
     pub ends: (u32, u32),
     pub closed: bool,
+    /// Whether any request has been answered.
+    pub answers: bool,
     /// The answer to the newest request.
     pub reply: Option<Reply>,
 }
@@ -283,6 +285,7 @@ impl Heard {
                     request,
                     result,
                 } if (host, request) == (asked.stream, asked.sequence) => {
+                    self.answers = true;
                     self.reply.get_or_insert(Reply {
                         stream,
                         armor: frame.armor,

@@ -54,6 +54,8 @@ enum Phase {
     Measuring,
     /// `Stop` was first sent at this time.
     Stopping(Pending, Instant),
+    /// A last reading was asked for at this time, when there were this many.
+    Detaching(Pending, Instant, usize),
     /// The stream's first `End` came at this time. Its second copy, and a guest's exit, may follow.
     Closing(Instant),
     Over,
@@ -167,21 +169,20 @@ impl Session {
         }
         self.follow_own();
         let ended = self.recording().is_some_and(Recording::ended);
+        let readings = self.readings();
+        let patience = self.patience_at_end();
         let quiet = self
             .link
             .heard
             .last_frame
             .map_or(Duration::MAX, |last| last.elapsed());
         match &mut self.phase {
-            Phase::Measuring | Phase::Stopping(..) if ended => {
+            Phase::Measuring | Phase::Stopping(..) | Phase::Detaching(..) if ended => {
                 self.phase = Phase::Closing(Instant::now())
             }
             Phase::Measuring => self.measure(quiet),
             Phase::Stopping(stop, since) => {
                 self.link.press(stop);
-                // A guest on a busy host can stall for long; a board that is quiet has gone.
-                let patience =
-                    Duration::from_secs(if self.link.target.is_booted() { 10 } else { 4 });
                 let unanswered = self.link.heard.reply.is_none() && since.elapsed() > 3 * patience;
                 if quiet.min(since.elapsed()) > patience
                     || unanswered
@@ -193,6 +194,12 @@ impl Session {
                     self.phase = Phase::Over;
                 }
             }
+            Phase::Detaching(read, since, before) => {
+                self.link.press(read);
+                if readings > *before || since.elapsed() > patience {
+                    self.phase = Phase::Over;
+                }
+            }
             &mut Phase::Closing(since) => {
                 if self.has_closed(since, quiet) {
                     self.phase = Phase::Over;
@@ -201,6 +208,20 @@ impl Session {
             Phase::Over => {}
         }
         Ok(!matches!(self.phase, Phase::Over))
+    }
+
+    fn readings(&self) -> usize {
+        self.recording().map_or(0, |it| it.readings().len())
+    }
+
+    /// How long a kernel may be silent after a last request.
+    fn patience_at_end(&self) -> Duration {
+        Duration::from_secs(match self.link.heard.answers {
+            false => 1,
+            // A guest on a busy host can stall for long.
+            true if self.link.target.kind != Kind::Serial => 10,
+            true => 4,
+        })
     }
 
     fn measure(&mut self, quiet: Duration) {
@@ -311,6 +332,12 @@ impl Session {
         let may_stop = self.running.ours || self.running.answers && self.link.target.is_booted();
         self.phase = if may_stop {
             Phase::Stopping(self.link.begin(Request::Stop), Instant::now())
+        } else if self.running.answers {
+            Phase::Detaching(
+                self.link.begin(Request::Read),
+                Instant::now(),
+                self.readings(),
+            )
         } else {
             Phase::Over
         };
@@ -327,7 +354,9 @@ impl Session {
     /// Closes the recording and the target.
     pub fn finish(mut self) -> anyhow::Result<Finished> {
         self.stop();
-        while self.step()? {}
+        while self.step()? {
+            self.show_progress();
+        }
         term::clear_status();
         self.link.close()?;
         let patience = Duration::from_secs(if self.link.heard.closed { 10 } else { 0 });

@@ -3,14 +3,14 @@
 mod model;
 mod screen;
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use barepmc_profile::analysis::Detail;
 use barepmc_profile::recording::Recording;
 use barepmc_profile::text::percent;
-use barepmc_profile::{Filter, Symbolizer};
+use barepmc_profile::{Filter, SymbolOptions, Symbolizer};
 use ratatui::termion::event::Key;
 
 use crate::interrupt;
@@ -44,9 +44,11 @@ struct Top {
 /// Shows `session` until it ends or the user quits, and then prints the whole profile.
 pub fn run(
     mut session: Session,
-    symbolizer: Symbolizer,
+    mut symbols: SymbolOptions,
     options: &TopOptions,
 ) -> anyhow::Result<()> {
+    symbols.elfs.extend_from_slice(&session.target().elfs);
+    let symbolizer = Symbolizer::new(symbols)?;
     let mut model = Model::default();
     (model.accumulate, model.detail) = (options.accumulate, options.detail);
     let mut top = Top {
@@ -56,7 +58,7 @@ pub fn run(
         refreshed: Instant::now(),
         stream: None,
     };
-    if term::is_capable(&io::stdout()) && io::stdin().is_terminal() {
+    if Screen::is_available() {
         top.interact(&mut session)?;
     } else {
         while session.step()? {

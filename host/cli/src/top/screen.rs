@@ -1,6 +1,6 @@
 //! The full-screen display, and the keyboard.
 
-use std::io::{self, Stdout};
+use std::io::{self, IsTerminal, Stdout, Write};
 use std::sync::mpsc::{self, Receiver};
 
 use barepmc_profile::text::percent;
@@ -33,13 +33,30 @@ const KEYS: [(&str, &str); 7] = [
 /// came meanwhile.
 pub struct Screen {
     terminal: Terminal<TermionBackend<AlternateScreen<RawTerminal<Stdout>>>>,
+    _flush: FlushOnDrop,
     messages: HeldMessages,
     keys: Receiver<Key>,
     table: TableState,
     color: bool,
 }
 
+/// The codes that restore the terminal are written without a flush.
+struct FlushOnDrop;
+
+impl Drop for FlushOnDrop {
+    fn drop(&mut self) {
+        let _ = io::stdout().flush();
+    }
+}
+
 impl Screen {
+    /// Whether there is a terminal to take over. A background job that tried would be suspended.
+    pub fn is_available() -> bool {
+        let owner = rustix::termios::tcgetpgrp(io::stdout());
+        let in_background = owner.is_ok_and(|owner| owner != rustix::process::getpgrp());
+        term::is_capable(&io::stdout()) && io::stdin().is_terminal() && !in_background
+    }
+
     pub fn open() -> io::Result<Self> {
         let messages = HeldMessages::new();
         let output = io::stdout().into_raw_mode()?.into_alternate_screen()?;
@@ -52,6 +69,7 @@ impl Screen {
         });
         Ok(Self {
             terminal: Terminal::new(TermionBackend::new(output))?,
+            _flush: FlushOnDrop,
             messages,
             keys,
             table: TableState::default(),
