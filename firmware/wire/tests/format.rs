@@ -1,0 +1,249 @@
+//! The format against outside truth, and under any input.
+
+use barepmc_wire::{
+    armor::Armor,
+    frame::{self, Frame, Header, Invalid, MAX_ARMORED, MAX_FRAME, MAX_PAYLOAD, Receiver, Writer},
+    *,
+};
+use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
+use proptest::{collection::vec, prelude::*};
+
+const ARMORS: [Armor; 2] = [Armor::Binary, Armor::Text];
+
+/// CRC-32C from its definition, one bit at a time.
+fn crc32c(bytes: &[u8]) -> u32 {
+    let step = |crc: u32, _| crc >> 1 ^ if crc & 1 != 0 { 0x82F6_3B78 } else { 0 };
+    !bytes
+        .iter()
+        .fold(!0, |crc, &byte| (0..8).fold(crc ^ u32::from(byte), step))
+}
+
+fn with_crc(body: &[u8]) -> Vec<u8> {
+    [body, &crc32c(body).to_le_bytes()].concat()
+}
+
+/// A record's bytes, which must be those of plain postcard.
+fn encoded(record: &impl serde::Serialize) -> Vec<u8> {
+    let mut bytes = [0; 1024];
+    let length = frame::encode(record, &mut bytes).unwrap();
+    assert_eq!(
+        &bytes[..length],
+        postcard::to_slice(record, &mut [0; 1024]).unwrap()
+    );
+    bytes[..length].to_vec()
+}
+
+fn sealed(payload: &[u8], header: Header, armor: Armor) -> Vec<u8> {
+    let (mut writer, mut line) = (Writer::new(), [0; MAX_ARMORED]);
+    assert!(writer.push_encoded(payload));
+    let length = writer.seal(header, armor, &mut line);
+    line[..length].to_vec()
+}
+
+fn symbols(line: &[u8], armor: Armor) -> &[u8] {
+    let rest = line.strip_prefix(armor.opening()).unwrap();
+    rest.strip_suffix(armor.closing()).unwrap()
+}
+
+/// The header and payload of each whole frame.
+fn received(line: &[u8]) -> Vec<(Header, Vec<u8>)> {
+    let mut receiver = Receiver::new();
+    let whole = |&byte| {
+        let mut frame = receiver.push(byte)?.1.ok()?;
+        let payload = std::iter::from_fn(|| frame.read::<u8>()?.ok()).collect();
+        Some((frame.header, payload))
+    };
+    line.iter().filter_map(whole).collect()
+}
+
+#[test]
+fn a_frame_has_its_documented_layout_and_checksum() {
+    assert_eq!(
+        crc32c(b"123456789"),
+        0xE306_9283,
+        "the published check value"
+    );
+    let header = Header {
+        stream: 0x0403_0201,
+        sequence: 0x0807_0605,
+        ticks: 0x000C_0B0A_09FF_FFFF,
+    };
+    let line = sealed(b"abc", header, Armor::Text);
+    let frame = STANDARD_NO_PAD.decode(symbols(&line, Armor::Text)).unwrap();
+    assert_eq!(
+        frame,
+        with_crc(b"\x01\x03\x01\x02\x03\x04\x05\x06\x07\x08\x09\x0A\x0B\x0Cabc")
+    );
+}
+
+#[test]
+fn another_version_is_told_from_damage() {
+    let parse = |version, length| {
+        Frame::parse(&with_crc(
+            &[[version, length].as_slice(), &[0; 12]].concat(),
+        ))
+        .err()
+    };
+    assert_eq!(
+        [parse(1, 0), parse(2, 9), parse(1, 9)],
+        [None, Some(Invalid::Version(2)), Some(Invalid::Damaged)]
+    );
+}
+
+#[test]
+fn a_sample_has_its_documented_layout() {
+    let sample = Sample {
+        stack: 1,
+        task: 2,
+        time: 3,
+        overflows: 5,
+        cpu_and_stretch: Sample::pack_cpu(0xABC, 3),
+        context: Sample::pack_context(15, 3, true),
+    };
+    assert_eq!(
+        encoded(&Record::Sample(sample)),
+        [
+            0, 1, 0, 0, 0, 2, 0, 0, 0, 3, 0, 0, 0, 5, 0, 0xBC, 0x3A, 0xEF
+        ]
+    );
+    assert_eq!(
+        (sample.cpu(), sample.weight(), sample.event(), sample.ring()),
+        (0xABC, 40, 15, 3)
+    );
+}
+
+#[test]
+fn node_kinds_survive_packing() {
+    let kinds: Vec<_> = (0..=255)
+        .filter_map(|byte| Some((byte, NodeKind::unpack(byte)?)))
+        .collect();
+    assert_eq!(kinds.len(), 2 + 64 + 6);
+    assert!(kinds.iter().all(|&(byte, kind)| kind.pack() == byte));
+}
+
+fn fits_and_returns<
+    T: serde::Serialize + serde::de::DeserializeOwned + PartialEq + std::fmt::Debug,
+>(
+    record: T,
+) {
+    assert!(
+        Writer::new().push(&record),
+        "{record:?} does not fit a frame"
+    );
+    let (line, mut bytes) = (
+        sealed(&encoded(&record), Header::default(), Armor::Binary),
+        [0; MAX_FRAME],
+    );
+    let mut frame = Frame::parse(
+        Armor::Binary
+            .decode(symbols(&line, Armor::Binary), &mut bytes)
+            .unwrap(),
+    )
+    .unwrap();
+    assert_eq!((frame.read(), frame.read::<T>()), (Some(Ok(record)), None));
+}
+
+#[test]
+#[rustfmt::skip]
+fn the_largest_of_every_record_and_request_fits_a_frame() {
+    let (a, b, c, d) = (u8::MAX, u16::MAX, u32::MAX, u64::MAX);
+    let long = "x".repeat(200);
+    let name = || truncated(&long);
+    let error = Error::NoSuchTask { id: d };
+    let config = EventConfig { name: name(), select: d, extra_msr: c, extra_value: d, period: c, ..EventConfig::new(Code::Portable(a)) };
+    [
+        Record::Hello(Hello { boot: c, pointer_bytes: a, ticks_per_second: d, code_anchor: d, data_anchor: d, has_timer: true, has_tasks: true }),
+        Record::Cpu(Cpu {
+            first: b, count: b, vendor: Vendor::Other, family: b, model: a, stepping: a, core: CoreKind::Small, hypervisor: true,
+            emulated: true, scheme: Ok(Scheme::Intel(a)), counters: d, held: d, width: a, can_sample: true,
+        }),
+        Record::Measurement(Measurement { source: Source::Timer, events: a, started: d, maskable: true }),
+        Record::Event { index: a, config: config.clone() },
+        Record::Image(Image { task: c, kernel: true, start: d, end: d, loaded: d, name: name(), build_id: [a; 32].into() }),
+        Record::Task(Task { serial: c, id: d, parent: c, spawned: d, name: truncated(&long), selected: true, exited: true }),
+        Record::CpuStatus(CpuStatus {
+            cpu: b, sampling_nmis: d, foreign_nmis: d, late_nmis: d, throttled: d, nmi_ticks: d, lost_logs: d, failure: Some(error),
+        }),
+        Record::Tally(Tally { cpu: b, event: a, weight: d, lost_ring_full: d, lost_no_interrupt: d }),
+        Record::Sent { event: a, weight: d },
+        Record::Status(Status { drain_ticks: d, stack_table_resets: c, untracked_tasks: c, untracked_images: c }),
+        Record::Count(Count { reading: c, event: a, cpu: Some(b), task: c, value: d, enabled: d, running: d }),
+        Record::Reading { number: c, ticks: d, counts: c, last: true },
+        Record::Slice(Slice { cpu: b, task: c, event: a, ended: d, ticks: d, value: d }),
+        Record::Region(Region { name: name(), cpu: b, event: a, ended: d, ticks: d, value: Some(d) }),
+        Record::End { ticks: d, panicked: true },
+        Record::Reply { host: c, request: c, result: Err(error) },
+        Record::Note { key: NoteKey::Command, continued: true, value: [a; 160].into() },
+    ].into_iter().for_each(fits_and_returns);
+    [
+        Request::Event(config),
+        Request::TaskId(d),
+        Request::Pattern([Transition { from: a, first: a, last: a, to: a }; 32].into()),
+        Request::Start(Start { events: a, descendants: true, log_switches: true, read_every_ms: c }),
+    ].into_iter().for_each(fits_and_returns);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 300, rng_seed: prop::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn armor_round_trips(bytes in vec(any::<u8>(), 0..=MAX_FRAME)) {
+        for armor in ARMORS {
+            let (mut line, mut back) = ([0; MAX_ARMORED], [0; MAX_FRAME]);
+            let length = armor.encode(&bytes, &mut line).unwrap();
+            let symbols = symbols(&line[..length], armor);
+            prop_assert_eq!(armor.decode(symbols, &mut back), Some(&bytes[..]));
+            match armor {
+                Armor::Binary => prop_assert!(symbols.iter().all(|symbol| !symbol.is_ascii())),
+                Armor::Text => prop_assert_eq!(symbols, &STANDARD_NO_PAD.encode(&bytes).into_bytes()),
+            }
+            prop_assert_eq!(armor.encode(&bytes, &mut line[..length - 1]), None);
+        }
+    }
+
+    #[test]
+    fn samples_and_nodes_have_one_size(fields: (u32, u32, u32, u16, u16, u8), address: u64, shift in 0..32_u32) {
+        let (stack, task, time, overflows, cpu_and_stretch, context) = fields;
+        let sample = Sample { stack: stack >> shift, task: task >> shift, time, overflows, cpu_and_stretch, context };
+        let node = StackNode { id: stack >> shift, parent: task >> shift, address: address >> (2 * shift), kind: context };
+        prop_assert_eq!([encoded(&Record::Sample(sample)).len(), encoded(&Record::StackNode(node)).len()], [18; 2]);
+    }
+
+    #[test]
+    fn a_samples_time_is_recovered_from_its_frames(ticks in 0..1_u64 << 55, delay in 0..1_u64 << 40) {
+        let sample = Sample { time: (ticks >> Sample::TIME_SHIFT) as u32, ..Sample::default() };
+        let line = sealed(&[], Header { ticks: ticks + delay, ..Header::default() }, Armor::Binary);
+        prop_assert_eq!(sample.ticks(received(&line)[0].0.ticks), ticks & !1023);
+    }
+
+    #[test]
+    fn a_frame_is_found_after_any_noise(noise in vec(any::<u8>(), 0..600), payload in vec(any::<u8>(), 0..=MAX_PAYLOAD), stream: u32, sequence: u32) {
+        let header = Header { stream, sequence, ticks: 0 };
+        for armor in ARMORS {
+            prop_assert_eq!(received(&[noise.clone(), sealed(&payload, header, armor)].concat()), [(header, payload.clone())]);
+        }
+    }
+
+    #[test]
+    fn damage_never_gives_another_frame(payload in vec(any::<u8>(), 0..=MAX_PAYLOAD), damage in vec(any::<(prop::sample::Index, u8, u8)>(), 1..4)) {
+        for armor in ARMORS {
+            let mut line = sealed(&payload, Header::default(), armor);
+            for (place, kind, byte) in &damage {
+                let at = place.index(line.len());
+                match kind % 3 {
+                    0 => line[at] ^= 1 << (byte % 8),
+                    1 => line.insert(at, *byte),
+                    _ => _ = line.remove(at),
+                }
+            }
+            prop_assert!(received(&line).iter().all(|frame| *frame == (Header::default(), payload.clone())));
+        }
+    }
+
+    #[test]
+    fn a_name_is_cut_between_characters(text in vec(any::<char>(), 0..40).prop_map(String::from_iter)) {
+        let name: TaskName = truncated(&text);
+        let next = text.strip_prefix(name.as_str()).unwrap().chars().next();
+        prop_assert!(next.is_none_or(|next| name.len() + next.len_utf8() > 32));
+    }
+}
