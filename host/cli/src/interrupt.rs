@@ -1,5 +1,6 @@
 //! Ctrl-C and its kin, as requests to finish.
 
+use std::io::IsTerminal;
 use std::sync::Arc;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -12,7 +13,9 @@ static PENDING: OnceLock<Arc<AtomicBool>> = OnceLock::new();
 pub fn catch() {
     PENDING.get_or_init(|| {
         let pending = Arc::new(AtomicBool::new(false));
-        for signal in [SIGINT, SIGTERM, SIGHUP] {
+        // `nohup` takes the terminal away, and its wish to ignore a hang-up must stand.
+        let hang_up = std::io::stderr().is_terminal().then_some(SIGHUP);
+        for signal in [SIGINT, SIGTERM].into_iter().chain(hang_up) {
             // If this fails the signal ends the tool, and the recording is kept even so.
             let _ = signal_hook::flag::register(signal, pending.clone());
         }

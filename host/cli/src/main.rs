@@ -5,6 +5,7 @@ mod counts;
 mod exit;
 mod folders;
 mod interrupt;
+mod permission;
 mod qemu;
 mod reading;
 mod session;

@@ -22,6 +22,7 @@ measurement is recorded instead.";
 /// Sample a kernel, and save the profile
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
+#[command(override_usage = "barepmc record [OPTIONS] TARGET [COMMAND]...")]
 pub struct Args {
     /// The file to write, `-` for standard output, or HOST:PORT. An earlier file becomes FILE.old
     #[arg(short, long, value_name = "FILE", default_value = "barepmc.data")]

@@ -29,6 +29,7 @@ When the output is not a terminal, a table is printed after each interval.";
 /// Watch a live profile
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
+#[command(override_usage = "barepmc top [OPTIONS] TARGET [COMMAND]...")]
 pub struct Args {
     /// The time between refreshes
     #[arg(short = 'I', long, value_name = "SECONDS", default_value = "1", value_parser = session::parse_seconds)]

@@ -67,7 +67,7 @@ pub fn check_device() -> anyhow::Result<()> {
         return Ok(());
     };
     let remedy = match error.kind() {
-        ErrorKind::PermissionDenied => "run `sudo usermod -aG kvm $USER`, and log in again",
+        ErrorKind::PermissionDenied => &crate::permission::remedy(Path::new("/dev/kvm")),
         _ => {
             "turn on virtualisation in the firmware's setup, and load kvm_intel or kvm_amd; \
              a container also needs `--device /dev/kvm`"

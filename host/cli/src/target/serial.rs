@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::ErrorKind;
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
@@ -84,38 +84,8 @@ fn remedy(device: &Path, error: serialport::ErrorKind) -> String {
     } else if !metadata.file_type().is_char_device() {
         "it is not a serial port; `barepmc report FILE` reads a capture".into()
     } else if error == serialport::ErrorKind::Io(ErrorKind::PermissionDenied) {
-        let groups = fs::read_to_string("/etc/group").unwrap_or_default();
-        permission_remedy(&groups, metadata.gid(), metadata.mode())
+        crate::permission::remedy(device)
     } else {
         "close any terminal program that has it open, and check that it can do this rate".into()
-    }
-}
-
-fn permission_remedy(groups: &str, gid: u32, mode: u32) -> String {
-    const GROUP_READ_WRITE: u32 = 0o060;
-    let gid_text = gid.to_string();
-    let group = groups.lines().find_map(|line| {
-        let mut fields = line.split(':');
-        let name = fields.next()?;
-        (fields.nth(1)? == gid_text).then_some(name)
-    });
-    match group {
-        Some(group) if gid != 0 && mode & GROUP_READ_WRITE == GROUP_READ_WRITE => format!(
-            "it belongs to the group {group}; run `sudo usermod -aG {group} $USER`, and log in again"
-        ),
-        _ => "only its owner may use it; give yourself access with chown or a udev rule".into(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_group_is_suggested_only_if_joining_it_helps() {
-        let groups = "root:x:0:\ndialout:x:20:\nuucp:x:986:\n";
-        assert!(permission_remedy(groups, 986, 0o660).contains("usermod -aG uucp"));
-        assert!(!permission_remedy(groups, 20, 0o600).contains("usermod"));
-        assert!(!permission_remedy(groups, 0, 0o660).contains("usermod"));
     }
 }

@@ -133,10 +133,11 @@ fn render(
 
     let right = |text: String| Cell::from(Line::raw(text).right_aligned());
     let share = |samples| percent(samples, model.samples);
+    let most = model.rows.first().map_or(0, |row| row.own);
     let rows = model.rows.iter().map(|row| {
         Row::new([
             right(format!("{:.1}%", share(row.own))),
-            Cell::from(bar(share(row.own))).style(accent),
+            Cell::from(bar(percent(row.own, most))).style(accent),
             right(format!("{:.1}%", share(row.total))),
             right(grouped(row.own)),
             Cell::from(row.name.as_str()),
@@ -162,7 +163,8 @@ fn render(
     ]);
     let table = Table::new(rows, widths)
         .header(Row::new(header).bold())
-        .row_highlight_style(Style::new().reversed());
+        .highlight_symbol("▶")
+        .row_highlight_style(Style::new().bold());
     frame.render_stateful_widget(table, middle, state);
 
     let keys = KEYS.map(|key| {

@@ -49,7 +49,9 @@ fn qemu_does_not_outlive_a_killed_tool() {
 fn a_line_ten_times_too_slow_still_gives_the_true_profile() {
     const BYTES_PER_SECOND: f64 = 11_520.0;
     const BYTES_PER_SAMPLE: f64 = 23.0;
-    const PERIOD: f64 = 10_007.0;
+    const PERIOD: f64 = 3_001.0;
+    /// The end of each NMI counts towards the next period, and is at most this long.
+    const NMI_TAIL: f64 = 200.0;
     let sandbox = Sandbox::new();
     let start = Instant::now();
     sandbox
@@ -66,7 +68,11 @@ fn a_line_ten_times_too_slow_still_gives_the_true_profile() {
     let report = Report::of(&sandbox, "barepmc.data");
     report.assert_split(1.0);
     let in_workload = (report.own("three_quarters") + report.own("one_quarter")) * PERIOD;
-    assert_near("the workload's instructions", in_workload, 100e6, 1e6);
+    let bounds = 99e6..100e6 * PERIOD / (PERIOD - NMI_TAIL);
+    assert!(
+        bounds.contains(&in_workload),
+        "{in_workload} instructions in the workload"
+    );
     let counts = sandbox.run("stat --json barepmc.data").succeeds().json();
     let counted = counts["totals"][0]["count"].as_f64().unwrap();
     assert_near(
