@@ -293,7 +293,7 @@ impl Streams {
             .zip(merged)
             .filter_map(|(recording, merged)| merged.then_some(recording));
         let mut recording = parts.next().unwrap_or_default();
-        parts.for_each(|part| recording.absorb(part));
+        recording.absorb_all(parts);
         if recording.windowed && recording.hello.is_some() && recording.ticks_per_second().is_none()
         {
             return Err(Error::NoClock);

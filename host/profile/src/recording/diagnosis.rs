@@ -256,7 +256,7 @@ impl Recording {
         let all_failed = self.cpu_status().all(|status| status.failure.is_some());
         let known = (self.no_pmu().filter(|_| !timer))
             .or_else(|| self.failures().into_iter().next().filter(|_| all_failed))
-            .or_else(|| self.no_interrupt().filter(|_| loss.no_interrupt != 0));
+            .or_else(|| (loss.no_interrupt != 0).then(|| self.no_interrupt())?);
         if let Some(diagnosis) = known {
             return diagnosis;
         }

@@ -88,10 +88,11 @@ struct EventAccount {
 impl EventAccount {
     fn loss(&self, cpu: Option<u16>, ended: bool, described: bool) -> Loss {
         let mut loss = Loss::default();
-        for (_, cell) in (0..)
-            .zip(&self.cpus)
-            .filter(|(index, _)| cpu.is_none_or(|cpu| cpu == *index))
-        {
+        let cells = match cpu.map(usize::from) {
+            Some(cpu) => self.cpus.get(cpu..=cpu).unwrap_or_default(),
+            None => &self.cpus,
+        };
+        for cell in cells {
             let Tally {
                 weight,
                 lost_ring_full,

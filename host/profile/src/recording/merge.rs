@@ -32,8 +32,15 @@ impl Recording {
             && models(self) == models(other)
     }
 
-    /// Appends `other`, whose clock then goes on from this one's and whose tasks get new serials.
-    pub(super) fn absorb(&mut self, other: Self) {
+    /// Appends `others`, whose clocks then go on from this one's and whose tasks get new serials.
+    pub(super) fn absorb_all(&mut self, others: impl Iterator<Item = Self>) {
+        let mut others = others.peekable();
+        let taken = others.peek().map(|_| self.serials()).unwrap_or_default();
+        let mut free = (1..=u32::MAX).filter(|serial| !taken.contains(serial));
+        others.for_each(|other| self.absorb(other, &mut free));
+    }
+
+    fn absorb(&mut self, other: Self, free_serials: impl Iterator<Item = u32>) {
         // Both are in memory already, and `other` is freed here.
         let budget = &mut Budget::new(usize::MAX);
         let started = other
@@ -53,7 +60,7 @@ impl Recording {
             seam.saturating_add(rank)
                 .saturating_add(ticks.saturating_sub(started))
         };
-        let serials = self.serials_for(&other);
+        let serials: BTreeMap<u32, u32> = other.serials().into_iter().zip(free_serials).collect();
         let serial = |task: u32| serials.get(&task).copied().unwrap_or(0);
 
         for task in other.tasks.values() {
@@ -163,16 +170,6 @@ impl Recording {
             .chain(self.slices.iter().map(|slice| slice.task))
             .chain(counts.map(|count| count.task))
             .filter(|&serial| serial != 0)
-            .collect()
-    }
-
-    /// Serials that are free here, for those of `other`.
-    fn serials_for(&self, other: &Self) -> BTreeMap<u32, u32> {
-        let taken = self.serials();
-        other
-            .serials()
-            .into_iter()
-            .zip((1..=u32::MAX).filter(|serial| !taken.contains(serial)))
             .collect()
     }
 
