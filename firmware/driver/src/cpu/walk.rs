@@ -134,14 +134,14 @@ fn walk_plain<K: Kernel, H>(
                 break 'frames;
             }
         }
-        if found >= depth {
+        if found > depth {
             break;
         }
     }
     let end = match frame {
         _ if last_return == 0 || !all_bits.is_multiple_of(WORD) => return None,
         0 if found <= depth => WalkEnd::Complete,
-        _ if found >= depth => WalkEnd::TooDeep,
+        _ if found > depth => WalkEnd::TooDeep,
         _ => return None,
     };
     let returns = found.min(depth);

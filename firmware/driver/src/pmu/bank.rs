@@ -129,7 +129,8 @@ impl Counter {
     /// The events since its overflow, if there are fewer than `limit`, which is below 2^31.
     #[inline]
     pub(crate) fn overflowed_within(&self, limit: u32) -> Option<u32> {
-        (self.last < limit.into()).then_some(self.last as u32)
+        let skid = self.last.wrapping_add(self.late_by.into());
+        (skid < limit.into()).then_some(skid as u32)
     }
 
     fn set_control(&self, hardware: &impl Hardware, value: u64) {

@@ -275,6 +275,18 @@ fn a_counter_is_never_armed_closer_than_its_erratum_allows() {
 }
 
 #[test]
+fn an_overflow_that_the_floor_delays_does_not_delay_the_next() {
+    let machine = Machine::boot(Part::emulated("corei7"), 1);
+    let task = machine.profiler.task_spawned(1, "task", Task::NONE);
+    machine.profiler.start(&[every(1000).per_task()]).unwrap();
+    for turn in [999, 1001] {
+        machine.profiler.task_switched(task);
+        machine.run(turn);
+    }
+    assert_eq!(machine.overflows(), 2);
+}
+
+#[test]
 fn lvtpc_is_rearmed_after_the_thaw_from_haswell_on() {
     for (signature, is_late) in [(0x3_06A9, false), (0x3_06C3, true), (0x5_06E3, true)] {
         let machine = sampling(Part::real("kvm-intel").signature(signature), Event::CYCLES);

@@ -122,6 +122,19 @@ fn each_end_of_a_walk_is_named() {
 }
 
 #[test]
+fn a_chain_is_cut_exactly_at_every_depth() {
+    let mut bench = Bench::new();
+    let setup = SETUP.stacks(bench.address(LOW.start)..bench.address(LOW.end));
+    bench.machine = Machine::new([Part::emulated("core2")]).booted(setup, 0);
+    let frames: Vec<_> = LOW.step_by(2).collect();
+    for depth in (1..14).chain(125..=128) {
+        let cut = |length: usize| bench.sample(bench.chain(&frames[..length], 0), depth as u8);
+        assert_eq!(cut(depth), walk(&frames[..depth], WalkEnd::Complete));
+        assert_eq!(cut(depth + 1), walk(&frames[..depth], WalkEnd::TooDeep));
+    }
+}
+
+#[test]
 fn a_walk_goes_on_from_an_interrupts_stack_to_a_lower_one() {
     for has_bounds in [true, false] {
         let bench = Bench::new();
