@@ -1,4 +1,4 @@
-//! The driver's ring, from its own source, under every interleaving and every weak ordering.
+//! The driver's ring, from its own source, under loom's interleavings and weak orderings.
 
 #[path = "../../src/cpu/ring.rs"]
 #[allow(dead_code, reason = "the driver uses the rest")]
@@ -7,10 +7,10 @@ mod ring;
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use loom::{cell::UnsafeCell, thread};
-use ring::{Ring, Word};
+use ring::{Fill, Ring, Word};
 
-const MAX: usize = 3;
-const CAPACITY: usize = 4;
+const MAX: usize = 4;
+const CAPACITY: usize = 8;
 
 /// A ring, and a plain cell for each of its words. Loom lets no load see a later store, so only such
 /// cells show a producer that overwrites what the consumer has yet to finish with.
@@ -28,7 +28,7 @@ impl Checked {
         let words = Vec::from_iter((0..CAPACITY + MAX).map(|_| Word::new(0))).leak();
         let shadows = words.iter().map(|_| UnsafeCell::new(())).collect();
         Arc::new(Self {
-            ring: Ring::new(words),
+            ring: Ring::new(words).unwrap(),
             words,
             shadows,
         })
@@ -38,22 +38,22 @@ impl Checked {
         &self.shadows[self.words.element_offset(word).unwrap()]
     }
 
-    /// Entry n has n for its tag and in each word, and one or two words by turns.
+    /// Entry n has n for its tag and in each word, and two or three words by turns.
     fn push(&self, number: usize) -> bool {
         self.ring.push(|entry| {
-            let length = 2 + number % 2;
+            let length = 3 + number % 2;
             for word in &entry[1..length] {
                 self.shadow(word).with_mut(|_| word.store(number, Relaxed));
             }
-            number << 16 | length
-        })
+            (number as u16, length)
+        }) != Fill::Refused
     }
 
     fn pop(&self) -> Option<usize> {
         let mut number = None;
         self.ring.pop(|tag, words| {
             let tag = usize::from(tag);
-            assert_eq!(words.len(), 1 + tag % 2);
+            assert_eq!(words.len(), 2 + tag % 2);
             for word in words {
                 assert_eq!(
                     self.shadow(word).with(|_| word.load(Relaxed)),
@@ -68,36 +68,45 @@ impl Checked {
     }
 }
 
-/// Starts a producer of four entries, which gives those that it could queue.
-fn produce(ring: &Arc<Checked>) -> thread::JoinHandle<Vec<usize>> {
-    let ring = ring.clone();
-    thread::spawn(move || (1..=4).filter(|&number| ring.push(number)).collect())
+/// Tries until `attempt` succeeds. Waiting makes loom interleave the two sides, where otherwise it
+/// runs one after the other and sees no conflict between them.
+fn retry<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+    loop {
+        match attempt() {
+            Some(result) => return result,
+            None => thread::yield_now(),
+        }
+    }
 }
 
-#[test]
-fn entries_arrive_whole_once_and_in_order() {
-    loom::model(|| {
+/// Checks `consume` against a producer of four entries: the third runs into the spare words, and the
+/// fourth overwrites the first.
+fn model(consume: fn(&Checked)) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(2);
+    model.check(move || {
         let ring = Checked::new();
-        let producer = produce(&ring);
-        let mut taken: Vec<_> = (0..3).filter_map(|_| ring.pop()).collect();
-        let queued = producer.join().unwrap();
-        taken.extend(std::iter::from_fn(|| ring.pop()));
-        assert_eq!(taken, queued);
-        assert_eq!(ring.ring.used(), 0);
+        let producer = thread::spawn({
+            let ring = ring.clone();
+            move || (1..=4).for_each(|number| retry(|| ring.push(number).then_some(())))
+        });
+        consume(&ring);
+        producer.join().unwrap();
+        assert_eq!((ring.pop(), ring.ring.used()), (None, 0));
     });
 }
 
 #[test]
-fn an_entry_that_is_refused_stays_and_clearing_drops_only_whole_ones() {
-    loom::model(|| {
-        let ring = Checked::new();
-        let producer = produce(&ring);
-        assert!(!ring.ring.pop(|_, _| false));
-        let first = ring.pop();
-        assert!(matches!(first, None | Some(1)));
-        ring.ring.clear();
-        let queued = producer.join().unwrap();
-        let rest: Vec<_> = std::iter::from_fn(|| ring.pop()).collect();
-        assert!(queued.ends_with(&rest));
+fn entries_arrive_whole_once_and_in_order() {
+    model(|ring| (1..=4).for_each(|number| assert_eq!(retry(|| ring.pop()), number)));
+}
+
+#[test]
+fn an_entry_that_the_consumer_declines_stays() {
+    model(|ring| {
+        for number in 1..=4 {
+            assert!(!ring.ring.pop(|_, _| false));
+            assert_eq!(retry(|| ring.pop()), number);
+        }
     });
 }

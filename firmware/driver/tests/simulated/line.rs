@@ -70,15 +70,14 @@ fn a_stretched_period_keeps_weights_true() {
 }
 
 #[test]
-#[ignore = "a stretched period shrinks only once in 256 NMIs"]
 fn a_period_comes_back_after_a_stall() {
     let (machine, mut host) = paced(0, Probe::sample(Event::INSTRUCTIONS));
     host.bytes_per_second = Some(0);
     split(&mut host, 1000);
     host.bytes_per_second = None;
     // Ten seconds.
-    for _ in 0..1000 {
-        machine.run(10 * MILLISECOND);
+    for _ in 0..10_000 {
+        machine.run(MILLISECOND);
         host.pump();
         if machine.overflows() > 5000 {
             break;

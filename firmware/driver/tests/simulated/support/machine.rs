@@ -8,6 +8,7 @@ use std::{
     ops::Range,
     ptr::NonNull,
     rc::{Rc, Weak},
+    sync::{Mutex, MutexGuard, PoisonError},
 };
 
 use barepmc_vpmu::Ring;
@@ -75,9 +76,20 @@ pub struct Machine {
 #[derive(Clone, Debug)]
 pub struct Handle(Weak<Machine>);
 
+/// Keeps other tests waiting until this thread ends. While any `Counters` is changing registers the
+/// driver holds back every CPU's orders, through a static that all machines would share.
+fn take_turn() {
+    static TURN: Mutex<()> = Mutex::new(());
+    thread_local! {
+        static HELD: MutexGuard<'static, ()> = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    }
+    HELD.with(|_| ());
+}
+
 impl Machine {
     /// A machine whose profiler has not been set up.
     pub fn new(parts: impl IntoIterator<Item = Part>) -> Rc<Self> {
+        take_turn();
         let parts: Vec<_> = parts.into_iter().collect();
         let x2apic = parts.len() > 64;
         let core = |part| Core {
