@@ -57,8 +57,6 @@ pub fn diff(old: &Profile, new: &Profile, view: View, normalize: bool) -> Vec<Di
         }
         let mut changes = BTreeMap::new();
         for (side, (profile, event)) in [(old, before), (new, after)].into_iter().enumerate() {
-            // A stretched period makes one overflow count as several samples.
-            let stretch = event.samples as f64 / event.overflows.max(1) as f64;
             for row in profile.chains(event, view).rows() {
                 // The kernel is the same image whatever its file is called.
                 let image = (!row.label.in_kernel).then(|| row.label.image.clone());
@@ -72,12 +70,28 @@ pub fn diff(old: &Profile, new: &Profile, view: View, normalize: bool) -> Vec<Di
                     });
                 let [own, total] = [row.own, row.total].map(|it| it as f64 * scales[side]);
                 *[&mut change.old, &mut change.new][side] = Cost { own, total };
-                let noise = |cost: f64| 2.0 * (cost * scales[side] * stretch).sqrt();
-                change.noise.own = change.noise.own.hypot(noise(own));
-                change.noise.total = change.noise.total.hypot(noise(total));
             }
         }
         let mut changes: Vec<_> = changes.into_values().collect();
+        // A stretched period makes one overflow count as several samples.
+        let per_overflow = |event: &EventProfile, scale: f64| {
+            scale * event.samples.max(1) as f64 / event.overflows.max(1) as f64
+        };
+        let (a, b) = (
+            per_overflow(before, scales[0]),
+            per_overflow(after, scales[1]),
+        );
+        // Were both costs one, the overflows of both runs together would be the best guess at it.
+        let noise = |old: f64, new: f64| 2.0 * ((old / a + new / b) * a * b).sqrt();
+        for Change {
+            old,
+            new,
+            noise: cost,
+            ..
+        } in &mut changes
+        {
+            (cost.own, cost.total) = (noise(old.own, new.own), noise(old.total, new.total));
+        }
         let size = |change: &Change| (change.new.own - change.old.own).abs();
         changes.sort_by(|a, b| {
             size(b)

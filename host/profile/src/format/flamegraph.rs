@@ -114,7 +114,7 @@ pub fn write_difference(
     // Whole multipliers keep each frame exactly as wide as its children.
     let largest = old_scale.max(new_scale);
     let [old_units, new_units] =
-        [old_scale, new_scale].map(|scale| (1024.0 * scale / largest).round().max(1.0) as u64);
+        [old_scale, new_scale].map(|scale| (1e6 * scale / largest).round().max(1.0) as u64);
     let look = |frame: &Frame| {
         let [old, new] = frame.weights;
         let (before, after) = (old as f64 * old_scale, new as f64 * new_scale);

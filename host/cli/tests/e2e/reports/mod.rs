@@ -259,6 +259,10 @@ fn diff_compares_events_whatever_the_periods() {
             .read("diff.svg")
             .contains("hot (1,000 → 800 samples, +60.0%)")
     );
+    // One sample shows nothing, however far its share lies from the other run's.
+    known.save("brief", known.stream(1000).sample(&hot, 1));
+    let brief = known.run("diff old brief --normalize").succeeds().stdout;
+    assert_holds(&brief, "400 0 -400 gone helper");
     let shares = known
         .run("diff old new --normalize --json")
         .succeeds()
