@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::reports::known::{AWKWARD, Known, squeezed, tool};
+use crate::reports::known::{AWKWARD, HIGHER_HALF, Known, squeezed, tool};
 
 /// The words of the first line of `text` that has `name` at the end of a word.
 #[track_caller]
@@ -77,7 +77,7 @@ fn callgrind_annotate_counts_recursion_once() {
 
 #[test]
 fn gprof_counts_past_sixteen_bits_at_both_widths() {
-    for width in ["-m32", "-m64"] {
+    for width in ["-m32", HIGHER_HALF] {
         let known = Known::kernel(width);
         let mut stream = known.stream(1000);
         stream.events[0].name = barepmc_wire::truncated("../up");

@@ -24,6 +24,9 @@ const TYPE_RAW: u32 = 4;
 /// IP, TID, TIME, CALLCHAIN, CPU, PERIOD and IDENTIFIER.
 const SAMPLE_TYPE: u64 = 1 | 1 << 1 | 1 << 2 | 1 << 5 | 1 << 7 | 1 << 8 | 1 << 16;
 
+/// Keeps perf from asking for the symbols of the Linux that it runs on.
+const EXCLUDE_KERNEL: u64 = 1 << 5;
+
 const RECORD_MMAP: u32 = 1;
 const RECORD_COMM: u32 = 3;
 const RECORD_SAMPLE: u32 = 9;
@@ -110,7 +113,7 @@ fn attributes(event: &EventProfile) -> [u64; 8] {
         period,
         SAMPLE_TYPE,
         0,
-        0,
+        EXCLUDE_KERNEL,
         0,
         0,
     ]

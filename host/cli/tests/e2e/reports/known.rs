@@ -11,6 +11,8 @@ use crate::support::{Outcome, Sandbox, root};
 /// reports spell it.
 pub const AWKWARD: &str = r"(1) =cmd|</text><script>&;\u{1b}[2J";
 
+pub const HIGHER_HALF: &str = "-mcmodel=kernel -Wl,-Ttext-segment=0xffffffff80000000";
+
 pub struct Known {
     pub sandbox: Sandbox,
     labels: BTreeMap<String, u64>,
@@ -27,7 +29,7 @@ pub fn tool(sandbox: &Sandbox, words: &str) -> Outcome {
 }
 
 impl Known {
-    /// Builds `kernel` for `-m32` or `-m64`.
+    /// Builds `kernel` for `-m32`, `-m64` or [`HIGHER_HALF`].
     pub fn kernel(width: &str) -> Self {
         let sandbox = Sandbox::new();
         let source = root().join("host/cli/tests/e2e/reports/kernel.c");
@@ -59,7 +61,7 @@ impl Known {
     ///
     /// Then come 120 samples of `cycles` in `hot`.
     pub fn recorded() -> Self {
-        let known = Self::kernel("-m64");
+        let known = Self::kernel(HIGHER_HALF);
         let mut stream = known.stream(1000).sampled("cycles", 2000);
         stream.spawn(1, 0, "big");
         stream.sample(&known.chain("from_start in_hot"), 500);
