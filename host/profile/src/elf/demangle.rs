@@ -28,7 +28,7 @@ mod tests {
             ("_ZN2vm4Page3mapEmb", "vm::Page::map(unsigned long, bool)"),
             ("_start", "_start"),
             ("i", "i"),
-            ("_Zoo", "_Zoo"),
+            ("_Z_end", "_Z_end"),
         ] {
             assert_eq!(demangle(mangled), expected);
         }
