@@ -1,6 +1,4 @@
-//! Clock rates, measured against the PIT's channel 2. Channel 0 is left to the profiler.
-
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+//! A clock's rate, measured against the PIT's channel 2. Channel 0 is left to the profiler.
 
 use x86::io::{inb, outb};
 
@@ -12,8 +10,6 @@ const ONE_SHOT_ON_CHANNEL_2: u8 = 0xB0;
 const GATE: u8 = 1 << 0;
 const NMI_MASKS: u8 = 3 << 2;
 const OUTPUT: u8 = 1 << 5;
-
-static TIME_STAMPS_PER_MILLISECOND: AtomicU32 = AtomicU32::new(0);
 
 fn wait_a_millisecond() {
     let [low, high] = PIT_TICKS_PER_MILLISECOND.to_le_bytes();
@@ -36,27 +32,4 @@ pub(crate) fn ticks_per_millisecond(clock: impl Fn() -> u64) -> u64 {
         clock() - start
     };
     (0..4).map(trial).fold(u64::MAX, u64::min)
-}
-
-fn time_stamp() -> u64 {
-    // SAFETY: every CPU since the Pentium has the counter.
-    unsafe { x86::time::rdtsc() }
-}
-
-pub(crate) fn init() {
-    TIME_STAMPS_PER_MILLISECOND.store(ticks_per_millisecond(time_stamp) as u32, Relaxed);
-}
-
-/// A time to come.
-#[derive(Clone, Copy)]
-pub(crate) struct Deadline(u64);
-
-impl Deadline {
-    pub(crate) fn after_milliseconds(milliseconds: u64) -> Self {
-        Self(time_stamp() + milliseconds * u64::from(TIME_STAMPS_PER_MILLISECOND.load(Relaxed)))
-    }
-
-    pub(crate) fn has_passed(self) -> bool {
-        time_stamp() >= self.0
-    }
 }

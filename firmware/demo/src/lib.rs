@@ -114,7 +114,6 @@ extern "C" fn start_kernel() -> ! {
 fn start_machine(boot: &BootInfo) {
     descriptors::load_task_state(0);
     let topology = Topology::discover(boot);
-    clock::init();
     // In xAPIC mode, 255 is the address of all CPUs.
     apic::init(options().x2apic || topology.apic_ids.iter().any(|&id| id >= 255));
     smp::init(&topology.apic_ids);

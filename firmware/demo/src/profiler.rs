@@ -94,14 +94,17 @@ pub fn has_pmu() -> bool {
 /// Returns once a measurement runs: the kernel's own if the command line says `auto`, or else the
 /// one that a host asks for.
 pub fn begin() {
+    // So that the driver's own critical sections are not among those that `interrupts` counts.
+    crate::disable_interrupts();
     if options().auto {
         PROFILER
             .start(&[Probe::profile()])
             .unwrap_or_else(|error| panic!("cannot start a profile: {error}"));
-        return;
+    } else {
+        // An error means that a host went away while its measurement was starting.
+        while PROFILER.wait_for_host(&mut Serial, u32::MAX).is_err() {}
     }
-    // An error means that a host went away while its measurement was starting.
-    while PROFILER.wait_for_host(&mut Serial, u32::MAX).is_err() {}
+    crate::enable_interrupts();
 }
 
 /// Sends what the line has room for, and takes the host's requests.

@@ -58,21 +58,23 @@ fn count_without_host(instructions: usize) {
 
 pub(super) fn interrupts(rounds: usize) {
     let own = apic::id();
-    PROFILER.region("interrupts", || {
-        for _ in 0..rounds * CRITICAL_SECTIONS {
-            arch::disable_interrupts();
-            retire!(100);
-            arch::enable_interrupts();
-            retire!(100);
+    for _ in 0..rounds * INTERRUPTS {
+        let before = COUNTED.load(Relaxed);
+        apic::send(own, Signal::Interrupt(vector::COUNTED));
+        while COUNTED.load(Relaxed) == before {
+            core::hint::spin_loop();
         }
-        for _ in 0..rounds * INTERRUPTS {
-            let before = COUNTED.load(Relaxed);
-            apic::send(own, Signal::Interrupt(vector::COUNTED));
-            while COUNTED.load(Relaxed) == before {
-                core::hint::spin_loop();
-            }
-        }
-    });
+    }
+    for _ in 1..rounds * CRITICAL_SECTIONS {
+        arch::disable_interrupts();
+        retire!(100);
+        arch::enable_interrupts();
+        retire!(100);
+    }
+    // The last critical section hides the driver's own.
+    arch::disable_interrupts();
+    let _ = PROFILER.stop();
+    arch::enable_interrupts();
     println!(
         "interrupts: {} critical sections, {} interrupts",
         rounds * CRITICAL_SECTIONS,

@@ -11,8 +11,10 @@ mod stacks;
 mod stress;
 mod tasks;
 
-use crate::clock::Deadline;
-use crate::{Options, profiler, smp};
+use barepmc::Scope;
+
+use crate::profiler::{self, PROFILER};
+use crate::{Options, smp};
 
 /// A workload.
 pub struct Workload {
@@ -57,23 +59,33 @@ impl Workload {
 }
 
 /// Runs `round` this many times on every CPU, and pumps the line after each.
-///
-/// A timer takes a thousand samples a second however fast the CPU is. So that it takes enough, the
-/// rounds are repeated for two seconds where there is no PMU, unless `rounds=` was given.
 fn in_rounds(rounds: usize, round: impl Fn(usize) + Sync) {
-    let stretch = crate::options().rounds.is_none() && !profiler::has_pmu();
-    let until = stretch.then(|| Deadline::after_milliseconds(2000));
+    if !profiler::has_pmu() && crate::options().rounds.is_none() {
+        return repeat_for_the_timer(rounds, &round);
+    }
     smp::on_every_cpu(|| {
-        loop {
-            for number in 0..rounds {
-                round(number);
-                profiler::pump();
-            }
-            if until.is_none_or(Deadline::has_passed) {
-                break;
-            }
+        for number in 0..rounds {
+            round(number);
+            profiler::pump();
         }
     });
+}
+
+/// A timer samples at the same rate however fast the CPU is, so the rounds are repeated until it
+/// has seen enough of them. Pumping is rare, since QEMU holds ticks back during port I/O and they
+/// would fall in step with the rounds.
+fn repeat_for_the_timer(rounds: usize, round: &(dyn Fn(usize) + Sync)) {
+    const ENOUGH_NANOSECONDS: u64 = 2_000_000_000;
+    // In case no tick arrives.
+    const MOST_PASSES: usize = 300;
+    for _ in 0..MOST_PASSES {
+        smp::on_every_cpu(|| (0..rounds).for_each(round));
+        profiler::pump();
+        let sampled = PROFILER.read(0, Scope::System);
+        if !(PROFILER.is_measuring() && sampled.is_ok_and(|time| time.count < ENOUGH_NANOSECONDS)) {
+            break;
+        }
+    }
 }
 
 /// A million instructions on average over five rounds. The lengths differ so that no sampling
