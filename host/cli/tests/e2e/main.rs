@@ -15,3 +15,4 @@ mod record;
 mod stat;
 mod top;
 mod usage;
+mod workloads;
