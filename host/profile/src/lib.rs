@@ -8,6 +8,7 @@ pub mod analysis;
 pub mod decode;
 mod elf;
 pub mod format;
+mod lookup;
 mod profile;
 pub mod recording;
 #[doc(hidden)]
@@ -16,6 +17,7 @@ pub mod text;
 
 pub use barepmc_wire as wire;
 pub use elf::ElfError;
+pub use lookup::Lookup;
 pub use profile::{
     Diagnostics, EventProfile, Filter, Profile, SymbolError, SymbolOptions, Symbolizer, elf_notes,
 };

@@ -99,6 +99,11 @@ impl Capture {
             .map(|&place| &self.streams.list[place].recording)
     }
 
+    /// Every stream, oldest first: the measurements, and the descriptions of an idle kernel.
+    pub fn recordings(&self) -> impl DoubleEndedIterator<Item = &Recording> {
+        self.streams.list.iter().map(|stream| &stream.recording)
+    }
+
     /// The newest measurement, else the newest description of an idle kernel.
     pub fn current(&self) -> Option<&Recording> {
         let mut recordings = self.streams.list.iter().map(|stream| &stream.recording);
