@@ -1,5 +1,6 @@
 //! The `barepmc` command.
 
+mod budget;
 mod commands;
 mod counts;
 mod exit;

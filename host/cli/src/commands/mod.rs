@@ -8,10 +8,12 @@ mod dump;
 mod export;
 mod list;
 mod man;
+mod pmcstat;
 mod ports;
 mod qemu;
 mod record;
 mod report;
+mod run;
 mod stat;
 mod top;
 
@@ -23,6 +25,7 @@ pub enum Command {
     Stat(stat::Args),
     Record(record::Args),
     Top(top::Args),
+    Pmcstat(pmcstat::Args),
 
     // Reading recordings.
     Report(report::Args),
@@ -32,6 +35,7 @@ pub enum Command {
     Diff(diff::Args),
 
     // Testing.
+    Run(run::Args),
     Qemu(qemu::Args),
 
     // Reference.
@@ -47,6 +51,8 @@ impl Command {
             Self::Stat(args) => stat::run(args),
             Self::Record(args) => record::run(args),
             Self::Top(args) => top::run(args),
+            Self::Pmcstat(args) => pmcstat::run(args),
+            Self::Run(args) => run::run(args),
             Self::Ports(args) => ports::run(args),
             Self::Completions(args) => completions::run(args),
             Self::Dump(args) => dump::run(args),

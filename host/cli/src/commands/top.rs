@@ -37,6 +37,9 @@ pub struct Args {
     /// Start out showing all samples, rather than those of the last interval
     #[arg(short, long)]
     accumulate: bool,
+    /// Hide what has a smaller share of the samples
+    #[arg(long, value_name = "PERCENT", default_value = "0", value_parser = crate::reading::percentage)]
+    threshold: f64,
     /// Also save the recording, to a file or HOST:PORT
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -67,6 +70,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         interval: args.interval,
         accumulate: args.accumulate,
         detail: Detail::Function,
+        threshold: args.threshold,
     };
     let plan = args.measure.plan(args.sampling.settings());
     top::run(

@@ -1,5 +1,6 @@
 //! Readings of the counters as rows: summed or split, scaled for multiplexing, and with ratios.
 
+mod columns;
 mod format;
 mod ratio;
 mod view;
@@ -9,6 +10,7 @@ use std::collections::BTreeMap;
 use barepmc_profile::recording::{Reading, Recording, estimate};
 use barepmc_wire::Count;
 
+pub use columns::{ColumnStyle, Columns};
 pub use format::Format;
 use ratio::Ratio;
 pub use view::{View, ViewOptions};

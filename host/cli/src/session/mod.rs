@@ -3,6 +3,7 @@
 //! Check a [`Plan`], open a [`Target`], [`Session::start`], call [`Session::step`] until it gives
 //! `false`, and [`Session::finish`].
 
+mod attend;
 mod command;
 mod console;
 mod link;
@@ -22,9 +23,10 @@ use anyhow::bail;
 use barepmc_profile::recording::{Cause, Recording};
 use barepmc_wire::{NoteKey, Request};
 
+pub use attend::Attendance;
 use command::HostCommand;
 use link::{Link, Pending};
-pub use options::{MeasureOptions, SampleOptions, parse_seconds};
+pub use options::{CpuList, MeasureOptions, SampleOptions, parse_seconds};
 pub use output::Output;
 pub use plan::{Checked, EventRequest, Plan, Settings, pmu_of};
 use progress::Progress;

@@ -36,6 +36,7 @@ pub enum Kind {
 /// A kernel at the other end of a line. Dropping it ends any QEMU that it started.
 pub struct Target {
     guest: Option<Guest>,
+    exit: Option<GuestExit>,
     line: Line,
     pub kind: Kind,
     /// What to call it in a message.
@@ -96,6 +97,7 @@ impl Target {
         };
         Ok(Self {
             guest,
+            exit: None,
             line: Line::new(ends, care)?,
             kind,
             name,
@@ -121,10 +123,12 @@ impl Target {
         self.line.send(bytes);
     }
 
-    /// Gives a booted target `patience` to exit by itself, and then ends it. Says how it ended,
-    /// the first time that this is called.
+    /// Gives a booted target `patience` to exit by itself, and then ends it. Says how it ended.
     pub fn finish(&mut self, patience: Duration) -> Option<GuestExit> {
-        self.guest.take().map(|guest| guest.finish(patience))
+        if let Some(guest) = self.guest.take() {
+            self.exit = Some(guest.finish(patience));
+        }
+        self.exit
     }
 }
 

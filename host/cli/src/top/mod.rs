@@ -31,6 +31,8 @@ pub struct TopOptions {
     pub interval: Duration,
     pub accumulate: bool,
     pub detail: Detail,
+    /// Rows with a smaller percentage of the samples are hidden.
+    pub threshold: f64,
 }
 
 struct Top {
@@ -51,6 +53,7 @@ pub fn run(
     let symbolizer = Symbolizer::new(symbols)?;
     let mut model = Model::default();
     (model.accumulate, model.detail) = (options.accumulate, options.detail);
+    model.threshold = options.threshold;
     let mut top = Top {
         model,
         symbolizer,

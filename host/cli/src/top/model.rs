@@ -28,6 +28,8 @@ pub struct Model {
     pub accumulate: bool,
     pub paused: bool,
     pub detail: Detail,
+    /// The least percentage of the samples that earns a row.
+    pub threshold: f64,
     pub rows: Vec<Row>,
     /// The samples on show.
     pub samples: u64,
@@ -175,6 +177,7 @@ impl Model {
             }
         };
         let mut rows: Vec<_> = shown.keys().map(row).collect();
+        rows.retain(|row| row.own as f64 * 100.0 >= self.threshold * samples as f64);
         rows.sort_by_key(|row| std::cmp::Reverse((row.own, row.total)));
         (self.rows, self.samples) = (rows, samples);
     }

@@ -1,10 +1,13 @@
 //! Tests that run the built tool as a user would, a module for each topic.
 
+mod budgets;
 mod dump;
 mod exports;
 mod exports_of_demo;
 mod list;
+mod pmcstat;
 mod reports;
+mod run;
 mod support;
 
 mod attach;

@@ -1,0 +1,243 @@
+//! Sums the regions of a run, and finds whatever makes the sums less than whole.
+
+use std::path::PathBuf;
+
+use barepmc_profile::analysis::{Label, View};
+use barepmc_profile::recording::{Cause, Recording};
+use barepmc_profile::{Filter, SymbolOptions, Symbolizer};
+use barepmc_wire::{Code, Error, Region, Source, Vendor};
+
+use super::{Conditions, Entry};
+
+/// What a run counted.
+#[derive(Default)]
+pub struct Measured {
+    pub entry: Entry,
+    /// Why the counts cannot be trusted.
+    pub flaws: Vec<String>,
+}
+
+impl Measured {
+    /// `streams` are all of the run's, the idle ones too.
+    pub fn of<'a>(streams: impl Iterator<Item = &'a Recording>, excludes_interrupts: bool) -> Self {
+        let mut measured = Self::default();
+        for stream in streams {
+            if let Some(cause) = stream.cpus().find_map(|cpu| cpu.scheme.err()) {
+                measured.flaw(format!("nothing was counted: {}", Error::NoPmu(cause)));
+            }
+            if stream.damaged_frames() != 0 {
+                measured.flaw(
+                    "frames were damaged, so passes may be missing\n\
+                     help: let nothing else write to the line while a frame is being sent",
+                );
+            }
+            let is_idle = stream.measurement().is_none() && stream.regions().is_empty();
+            if !is_idle {
+                measured.check(stream);
+                measured.add(stream);
+                let machine = &mut measured.entry.machine;
+                *machine = machine.take().or(conditions(stream, excludes_interrupts));
+            }
+        }
+        measured
+    }
+
+    fn flaw(&mut self, text: impl Into<String>) {
+        let text = text.into();
+        if !self.flaws.contains(&text) {
+            self.flaws.push(text);
+        }
+    }
+
+    fn check(&mut self, stream: &Recording) {
+        if !stream.ended() {
+            self.flaw(
+                "the measurement has no end, so passes may be missing\n\
+                 help: the kernel must call the profiler's `finish` before it exits",
+            );
+        }
+        let lost = stream.cpu_status().map(|cpu| cpu.lost_logs);
+        let lost = lost.fold(0, u64::saturating_add);
+        if lost != 0 {
+            self.flaw(format!(
+                "the kernel had no room for {lost} of its region records\n\
+                 help: pump between regions, lend more memory, or sample with a longer period"
+            ));
+        }
+        for warning in stream.warnings().into_iter().chain(stream.diagnosis()) {
+            use Cause::{CpuFailed, Damaged, JoinedLate, OverLimit, Panicked, Undescribed};
+            let is_told = warning.cause == Damaged && stream.damaged_frames() != 0;
+            let harms = [
+                CpuFailed,
+                Damaged,
+                JoinedLate,
+                OverLimit,
+                Panicked,
+                Undescribed,
+            ];
+            if harms.contains(&warning.cause) && !is_told {
+                self.flaw(warning.to_string());
+            }
+        }
+    }
+
+    fn add(&mut self, stream: &Recording) {
+        for Region {
+            name, event, value, ..
+        } in stream.regions()
+        {
+            let Some(event) = stream.event(*event) else {
+                self.flaw(format!("`{name}` counted an event that was not described"));
+                continue;
+            };
+            // An event that is both counted and sampled has two records for each pass.
+            let first = stream.events().iter().find(|it| it.name == event.name);
+            if event.config.code == Code::Time || first.is_some_and(|it| it.index != event.index) {
+                continue;
+            }
+            let Some(value) = value else {
+                self.flaw(format!(
+                    "`{name}` has no exact count of {}: events took turns, or it moved to another CPU\n\
+                     help: count fewer events at once, and keep a region on one CPU",
+                    event.name
+                ));
+                continue;
+            };
+            let region = self.entry.regions.entry(name.to_string()).or_default();
+            let total = region.entry(event.name.clone()).or_default();
+            total.count = total.count.saturating_add(*value);
+            total.passes += 1;
+        }
+    }
+
+    /// Adds each function's events, if any were sampled. The drain's are left out, since they depend
+    /// on how fast the host reads.
+    pub fn add_profile<'a>(
+        &mut self,
+        streams: impl Iterator<Item = &'a Recording>,
+        elfs: Vec<PathBuf>,
+    ) -> anyhow::Result<()> {
+        let mut sampled = streams.filter(|stream| stream.weight() != 0).peekable();
+        if sampled.peek().is_none() {
+            return Ok(());
+        }
+        anyhow::ensure!(!elfs.is_empty(), "pass the kernel's ELF file with --elf");
+        let mut symbolizer = Symbolizer::new(SymbolOptions {
+            elfs,
+            ..SymbolOptions::default()
+        })?;
+        let view = View {
+            inline: false,
+            ..View::default()
+        };
+        let is_drain = |label: &Label| {
+            let path = label.name.trim_start_matches('<');
+            path.starts_with("barepmc::drain::")
+        };
+        for stream in sampled {
+            let profile = symbolizer.profile(stream, &Filter::default())?;
+            for event in &profile.events {
+                let saved = self.entry.profile.entry(event.name.clone()).or_default();
+                saved.period = event.config.period;
+                for (chain, samples) in profile.chains(event, view).iter() {
+                    let chain: Vec<_> = chain.collect();
+                    if let Some(leaf) = chain.last()
+                        && !chain.iter().any(|label| is_drain(label))
+                    {
+                        let own = saved.functions.entry(leaf.name.clone()).or_default();
+                        *own =
+                            own.saturating_add((samples as f64 * event.events_per_sample) as u64);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn conditions(stream: &Recording, excludes_interrupts: bool) -> Option<Conditions> {
+    let (cpu, source) = (stream.cpus().next()?, stream.source()?);
+    let vendor = match cpu.vendor {
+        Vendor::Intel => "Intel",
+        Vendor::Amd => "AMD",
+        _ => "x86",
+    };
+    Some(Conditions {
+        source: source.name().into(),
+        cpu: format!("{vendor} family {:#x} model {:#x}", cpu.family, cpu.model),
+        cpus: stream.cpus().map(|run| u32::from(run.count)).sum(),
+        bits: 8 * u32::from(stream.hello()?.pointer_bytes),
+        excludes_interrupts: excludes_interrupts && source == Source::Emulated,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use barepmc_profile::recording::Capture;
+    use barepmc_profile::synthetic::Builder;
+    use barepmc_wire::{CpuStatus, NoPmu, Record, truncated};
+
+    use super::*;
+    use crate::budget::Total;
+
+    fn pass(stream: &mut Builder, value: Option<u64>) -> &mut Builder {
+        stream.record(&Record::Region(Region {
+            name: truncated("sort"),
+            cpu: 0,
+            event: 0,
+            ended: Builder::STARTED + 10,
+            ticks: 1,
+            value,
+        }))
+    }
+
+    /// Two passes, with whatever `between` does.
+    fn measure(between: fn(&mut Builder), finished: bool) -> Measured {
+        let mut stream = Builder::new().counted("cycles");
+        between(pass(&mut stream, Some(30)).flush());
+        pass(&mut stream, Some(40)).flush();
+        let bytes = match finished {
+            true => stream.finish(),
+            false => stream.bytes,
+        };
+        let mut capture = Capture::default();
+        capture.push(&bytes, |_| {});
+        capture.finish(|_| {});
+        Measured::of(capture.recordings(), true)
+    }
+
+    #[test]
+    fn passes_are_summed() {
+        let (measured, count, passes) = (measure(|_| {}, true), 70, 2);
+        assert_eq!(measured.flaws, [""; 0]);
+        let found = measured.entry.regions["sort"]["cycles"];
+        assert_eq!(found, Total { count, passes });
+    }
+
+    #[test]
+    fn every_way_to_lose_a_pass_is_a_flaw() {
+        let ring_full = |stream: &mut Builder| {
+            let status = CpuStatus {
+                lost_logs: 3,
+                ..CpuStatus::default()
+            };
+            stream.cpu_status.insert(0, status);
+        };
+        for (measured, cause) in [
+            (measure(|_| {}, false), "has no end"),
+            (measure(ring_full, true), "no room for 3"),
+            (measure(|it| _ = pass(it, None), true), "no exact count"),
+            (
+                measure(|it| _ = pass(it, Some(5)).drop_frame(), true),
+                "damaged",
+            ),
+            (
+                measure(|it| it.model.scheme = Err(NoPmu::NotAnnounced), true),
+                "nothing was counted",
+            ),
+        ] {
+            let flaws = measured.flaws.join("\n");
+            assert!(flaws.contains(cause), "{cause}: {flaws}");
+        }
+    }
+}

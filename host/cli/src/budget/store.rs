@@ -1,0 +1,176 @@
+//! Baseline files, which several kernels may share.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, bail};
+use serde::{Deserialize, Serialize};
+
+use super::{Entry, Named, file_in, is_folder};
+use crate::reading;
+
+const VERSION: u64 = 1;
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Baseline {
+    barepmc_baseline: u64,
+    kernels: Named<Entry>,
+}
+
+/// One kernel's place in a baseline.
+pub struct Store {
+    path: PathBuf,
+    kernel: String,
+}
+
+impl Store {
+    /// `path` is a file, or a folder with a file for each kernel.
+    pub fn new(path: &Path, kernel: &str) -> Self {
+        let path = match is_folder(path) {
+            true => file_in(path, kernel, "json"),
+            false => path.into(),
+        };
+        let kernel = kernel.into();
+        Self { path, kernel }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The kernel's entry, if there is a file and it has one.
+    pub fn load(&self) -> anyhow::Result<Option<Entry>> {
+        let _lock = self.lock();
+        Ok(self.read()?.kernels.remove(&self.kernel))
+    }
+
+    /// Replaces the kernel's entry, and keeps the others.
+    pub fn save(&self, entry: Entry) -> anyhow::Result<()> {
+        let folder = self.folder();
+        fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        let _lock = self.lock();
+        let mut baseline = self.read()?;
+        baseline.kernels.insert(self.kernel.clone(), entry);
+        reading::write_to(Some(&Path::new(".").join(&self.path)), &[], |out| {
+            serde_json::to_writer_pretty(&mut *out, &baseline)?;
+            writeln!(out)
+        })
+    }
+
+    fn folder(&self) -> PathBuf {
+        let mut folder = Path::new(".").join(&self.path);
+        folder.pop();
+        folder
+    }
+
+    /// Keeps other runs out, where the file system can. It locks the folder, since the file is replaced.
+    fn lock(&self) -> Option<File> {
+        let folder = File::open(self.folder()).ok()?;
+        folder.lock().ok().map(|()| folder)
+    }
+
+    fn read(&self) -> anyhow::Result<Baseline> {
+        let name = self.path.display();
+        match fs::read(&self.path) {
+            Ok(bytes) => parse(&bytes).with_context(|| format!("cannot use the baseline {name}")),
+            Err(error) if error.kind() == ErrorKind::NotFound => parse(b""),
+            Err(error) => Err(error).with_context(|| format!("cannot read {name}")),
+        }
+    }
+}
+
+/// The text of a file, as an editor or a shell on any system may have saved it.
+fn decode(bytes: &[u8]) -> Option<String> {
+    let utf16 = |units: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<_> = units.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16(&units).ok()
+    };
+    match bytes {
+        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8(rest.into()).ok(),
+    }
+}
+
+fn parse(bytes: &[u8]) -> anyhow::Result<Baseline> {
+    const REMEDY: &str = "help: mend it, or delete it and make another with --save";
+    let text = decode(bytes).context("it is not text in UTF-8")?;
+    if text.trim().is_empty() {
+        return Ok(Baseline {
+            barepmc_baseline: VERSION,
+            kernels: Named::default(),
+        });
+    }
+    if let Some(at) = text.lines().position(|line| line.starts_with("<<<<<<<")) {
+        bail!("it has a merge conflict at line {}\n{REMEDY}", at + 1);
+    }
+    let explain = |error| anyhow!("{error}\n{REMEDY}");
+    let any: serde_json::Value = serde_json::from_str(&text).map_err(explain)?;
+    match any["barepmc_baseline"].as_u64() {
+        Some(VERSION) => serde_json::from_str(&text).map_err(explain),
+        Some(other) => bail!(
+            "it has version {other}, and this tool reads version {VERSION}\n\
+             help: use the barepmc that wrote it, or delete it and make another with --save"
+        ),
+        None => bail!("it lacks `\"barepmc_baseline\": {VERSION}`, so it is some other file"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::budget::Total;
+
+    const TEXT: &str = r#"{
+        "kernels": {"größe": {"regions": {"sort": {"cycles": {"passes": 2, "count": 70}}}}},
+        "barepmc_baseline": 1
+    }"#;
+
+    #[test]
+    fn it_opens_however_it_was_saved() {
+        let windows = format!("\u{feff}{}", TEXT.replace('\n', "\r\n"));
+        let units = || windows.encode_utf16();
+        for bytes in [
+            TEXT.into(),
+            windows.clone().into_bytes(),
+            units().flat_map(u16::to_le_bytes).collect(),
+            units().flat_map(u16::to_be_bytes).collect(),
+        ] {
+            let (count, passes) = (70, 2);
+            let baseline = parse(&bytes).unwrap();
+            let found = baseline.kernels["größe"].regions["sort"]["cycles"];
+            assert_eq!(found, Total { count, passes });
+        }
+    }
+
+    #[test]
+    fn a_doubtful_file_is_refused_with_its_cause() {
+        for (from, to, cause) in [
+            (": 1\n", ": 2, \"new\": 0\n", "version 2"),
+            ("barepmc_baseline", "name", "some other file"),
+            ("70", "-70", "line 2"),
+            ("70", "\"70\"", "line 2"),
+            ("regions", "region", "unknown field `region`"),
+            ("{\"sort\"", "{\"sort\": {}, \"sort\"", "appears twice"),
+            ("{\n", "{\n<<<<<<< HEAD\n", "merge conflict at line 2"),
+        ] {
+            let error = parse(TEXT.replace(from, to).as_bytes()).unwrap_err();
+            assert!(error.to_string().contains(cause), "{error}");
+        }
+    }
+
+    #[test]
+    fn kernels_that_save_at_once_are_all_kept() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("new/budgets.json");
+        let stores: Vec<_> = (0..16).map(|n| Store::new(&path, &n.to_string())).collect();
+        std::thread::scope(|scope| {
+            for store in &stores {
+                scope.spawn(|| store.save(Entry::default()).unwrap());
+            }
+        });
+        assert!(stores.iter().all(|store| store.load().unwrap().is_some()));
+    }
+}
