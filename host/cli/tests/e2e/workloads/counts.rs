@@ -138,3 +138,13 @@ fn eight_events_on_two_counters_are_estimated_within_five_percent() {
         assert_within_percent(event, estimate, per_turn * TURNS, 5.0);
     }
 }
+
+/// The kernel's share is what the tasks leave over, so only ring 3, where it has none, can show
+/// that nothing is missed or counted twice.
+#[test]
+fn in_ring_3_the_tasks_add_up_to_a_separate_count_of_the_system() {
+    let words = "--demo tasks --cpu core2 --smp 4 -e instructions:u";
+    let system = sum(&stat(words).json(), |_| true);
+    let per_task = stat(&format!("{words} --per-task")).json();
+    assert_eq!(sum(&per_task, |row| row["task"].is_string()), system);
+}
