@@ -4,9 +4,6 @@
 //! has no full stop; a remedy follows on a line of its own that starts with `help: `. An error
 //! ends with status 1 unless it was made by one of the functions here.
 
-// Not every status has a command that uses it yet.
-#![allow(dead_code)]
-
 use std::fmt::{self, Display};
 use std::process::ExitCode;
 
@@ -42,11 +39,6 @@ pub fn over_budget(message: impl Display) -> anyhow::Error {
     with_status(3, message)
 }
 
-/// Ends with `code` and no message, to pass on another program's status.
-pub fn silently(code: u8) -> anyhow::Error {
-    with_status(code, "")
-}
-
 /// Shows a command's error, if any, and gives the process's status.
 pub fn conclude(result: anyhow::Result<()>) -> ExitCode {
     let Err(error) = result else {
@@ -58,9 +50,6 @@ pub fn conclude(result: anyhow::Result<()>) -> ExitCode {
         None if term::stdout_closed() => return ExitCode::SUCCESS,
         None => 1,
     };
-    let message = format!("{error:#}");
-    if !message.is_empty() {
-        term::error(message);
-    }
+    term::error(format!("{error:#}"));
     ExitCode::from(code)
 }

@@ -108,12 +108,12 @@ fn parse(bytes: &[u8]) -> anyhow::Result<Baseline> {
     }
     let explain = |error| anyhow!("{error}\n{REMEDY}");
     let any: serde_json::Value = serde_json::from_str(&text).map_err(explain)?;
-    match any["barepmc_baseline"].as_u64() {
-        Some(VERSION) => serde_json::from_str(&text).map_err(explain),
-        Some(other) => bail!(
+    match any.get("barepmc_baseline").map(serde_json::Value::as_u64) {
+        Some(Some(other)) if other != VERSION => bail!(
             "it has version {other}, and this tool reads version {VERSION}\n\
              help: use the barepmc that wrote it, or delete it and make another with --save"
         ),
+        Some(_) => serde_json::from_str(&text).map_err(explain),
         None => bail!("it lacks `\"barepmc_baseline\": {VERSION}`, so it is some other file"),
     }
 }
@@ -149,6 +149,7 @@ mod tests {
     fn a_doubtful_file_is_refused_with_its_cause() {
         for (from, to, cause) in [
             (": 1\n", ": 2, \"new\": 0\n", "version 2"),
+            (": 1\n", ": \"1\"\n", "line 3"),
             ("barepmc_baseline", "name", "some other file"),
             ("70", "-70", "line 2"),
             ("70", "\"70\"", "line 2"),

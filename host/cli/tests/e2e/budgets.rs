@@ -117,6 +117,8 @@ fn what_cannot_be_compared_never_passes() {
     make(&sandbox, "exit-16.elf").succeeds();
     let plain = sandbox.run("run --baseline b.json --name kernel exit-16.elf");
     plain.exits(1).says("measured nothing");
+    let no_pmu = sandbox.run("run --baseline b.json --save --cpu none exit-16.elf");
+    no_pmu.exits(1).says("no emulated PMU");
     fs::write(
         sandbox.path("b.json"),
         saved.replace("emulated", "hardware"),

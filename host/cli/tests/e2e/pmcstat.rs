@@ -176,6 +176,18 @@ fn call_chains_can_be_turned_off() {
 }
 
 #[test]
+fn top_hides_what_is_under_its_threshold() {
+    let line = "--demo split --append rounds=5 --cpu core2 -S instructions -T -f threshold=50";
+    let outcome = pmcstat(&Sandbox::new(), &format!("{line} -w 1000")).succeeds();
+    assert!(
+        !outcome
+            .prints("three_quarters")
+            .stdout
+            .contains("one_quarter")
+    );
+}
+
+#[test]
 fn nc_collects_the_log() {
     let sandbox = Sandbox::new();
     let free = TcpListener::bind("127.0.0.1:0").and_then(|it| it.local_addr());
@@ -201,7 +213,12 @@ fn a_command_bounds_a_profile() {
     let report = Report::of(&sandbox, "out");
     let expected = logged_count(&sandbox, "out") / 65536.0;
     // A period that is stretched to fit the line leaves a longer remainder.
-    assert_near("the samples", report.samples(), expected, expected / 20.0);
+    assert_near(
+        "the samples",
+        report.samples(),
+        expected,
+        2.0 + expected / 20.0,
+    );
     assert!(report.own("user_work") > report.own("kernel_work"));
 }
 

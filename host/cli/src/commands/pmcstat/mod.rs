@@ -109,6 +109,14 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     if lists {
         args.redirect_output()?;
         let pmu = args.target.machine.cpu.iter();
+        if pmu
+            .clone()
+            .any(|cpu| ["host", "none"].contains(&&*cpu.to_lowercase()))
+        {
+            return Err(exit::usage(
+                "-L and -u need a family for --cpu\nhelp: `barepmc list --pmu NAME` knows more of them",
+            ));
+        }
         let words = pmu.map(|cpu| format!("--pmu={cpu}")).chain(["--".into()]);
         return list::run(parse_as(words.chain(args.described))?);
     }

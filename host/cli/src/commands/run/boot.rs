@@ -1,5 +1,6 @@
 //! One run of a test kernel, from power-on to its verdict.
 
+use std::cell::Cell;
 use std::fmt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -13,6 +14,9 @@ use super::monitor::{Invitation, Monitor};
 use crate::session::{Attendance, Checked, Output};
 use crate::target::{GuestExit, Target, TargetOptions};
 use crate::{interrupt, term};
+
+/// How long QEMU may take to build its machine.
+const QEMU_START: Duration = Duration::from_secs(60);
 
 /// How a kernel says that it is done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,9 +82,12 @@ impl Boot {
         let elfs = target.elfs.clone();
         let mut kernel = Attendance::new(target, output)?;
 
-        let start = Instant::now();
         let limit = self.timeout.filter(|_| !waits_for_debugger);
-        let left = || limit.map_or(Duration::MAX, |it| it.saturating_sub(start.elapsed()));
+        let after = |time: Duration| Instant::now().checked_add(time);
+        // The kernel's time begins once QEMU is ready, which on a busy machine takes a while.
+        let deadline = Cell::new(limit.and_then(|limit| after(limit.max(QEMU_START))));
+        let until = |end: Instant| end.saturating_duration_since(Instant::now());
+        let left = || deadline.get().map_or(Duration::MAX, until);
         let (mut monitor, mut served, mut cut_short) = (None, false, None);
         while !kernel.is_over() && cut_short.is_none() {
             // If QEMU gives up on its arguments, it says why itself.
@@ -91,6 +98,7 @@ impl Boot {
                     // A short kernel may end QEMU before it has answered.
                     let _ = connected.resume();
                 }
+                deadline.set(limit.and_then(after));
                 monitor = Some(connected);
             }
             if let Some(plan) = kernel.waiting().map(|it| self.plan_for(it)) {

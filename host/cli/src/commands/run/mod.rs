@@ -6,7 +6,7 @@ mod monitor;
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -276,6 +276,8 @@ fn test(args: &Args, outcome: &mut Outcome) -> anyhow::Result<()> {
     let target = args.target();
     let pmu_options = &target.machine.pmu_options;
     let excludes_interrupts = pmu_options.iter().any(|it| it == "interrupts=exclude");
+    let cpu = target.machine.cpu.as_ref();
+    let is_sure_of_pmu = cpu.is_some_and(|cpu| !cpu.eq_ignore_ascii_case("none"));
     let boot = Boot {
         target,
         plan,
@@ -306,6 +308,12 @@ fn test(args: &Args, outcome: &mut Outcome) -> anyhow::Result<()> {
         return Ok(());
     }
     outcome.problems.append(&mut measured.flaws);
+    // A kernel that finds no PMU may well say nothing at all.
+    if !is_sure_of_pmu && measured.entry.machine.is_none() {
+        bail!(
+            "nothing was counted, and there is no emulated PMU\nhelp: ask for it with --cpu {USUAL_CPU}"
+        );
+    }
     let Some(store) = store.filter(|_| outcome.problems.is_empty()) else {
         return Ok(());
     };
@@ -323,7 +331,7 @@ fn test(args: &Args, outcome: &mut Outcome) -> anyhow::Result<()> {
 }
 
 fn save(store: &Store, entry: Entry, outcome: &mut Outcome) -> anyhow::Result<()> {
-    let (path, name): (&Path, _) = (store.path(), &outcome.kernel);
+    let (path, name) = (store.path(), &outcome.kernel);
     let regions = entry.regions.len();
     store.save(entry)?;
     match regions {
