@@ -55,6 +55,7 @@ impl Family {
             match name.to_lowercase().replace(['-', '_'], "").as_str() {
                 "p6" => vec![Pmu::Pentium3, Pmu::Pentium2, Pmu::PentiumM, Pmu::Ppro],
                 "corei7" => vec![Pmu::Nehalem, Pmu::Westmere],
+                "kvmintel" => vec![Pmu::Skylake],
                 _ => vec![Pmu::from_name(name).ok_or_else(|| {
                     let names: Vec<&str> = Pmu::ALL.iter().map(|pmu| pmu.name()).collect();
                     format!("the PMUs are p6, corei7, {}", names.join(", "))
