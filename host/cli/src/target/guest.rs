@@ -214,7 +214,9 @@ fn command(
     match options.port.unwrap_or_default() {
         Port::Com1 => command.args(["-serial", "chardev:barepmc"]),
         Port::Com2 => command.args(console).args(["-serial", "chardev:barepmc"]),
-        Port::Debugcon => command.args(console).args(["-debugcon", "chardev:barepmc"]),
+        Port::Debugcon => command
+            .args(console)
+            .args(["-device", "isa-debugcon,chardev=barepmc"]),
     };
     if options.demo.is_some() {
         let megabytes = 128 + u32::from(options.machine.smp.unwrap_or(1));
