@@ -217,7 +217,10 @@ impl Elf {
     /// weighs them by size, lest a table of interrupt stubs decide.
     pub fn lacks_frame_pointers(&self) -> bool {
         let (mut callers, mut framed) = (0, 0);
-        for symbol in self.symbols.iter().filter(|symbol| symbol.is_function) {
+        // The C library always has them, and can outweigh the kernel that it is linked into.
+        let is_in_c = self.symbols.iter().any(|it| it.name == C_LIBRARY_SYMBOL);
+        let has_a_say = |it: &&Symbol| it.is_function && !(is_in_c && is_of_c_library(&it.name));
+        for symbol in self.symbols.iter().filter(has_a_say) {
             let start = symbol.addresses.start;
             let code = self.code(symbol.addresses.clone());
             let calls_a_function = code.windows(5).zip(5..).any(|(bytes, end)| {
@@ -236,4 +239,11 @@ impl Elf {
         }
         framed * 4 < callers
     }
+}
+
+const C_LIBRARY_SYMBOL: &str = "barepmc_init_sized";
+
+/// Whether a symbol of a kernel in C or C++ is the driver's: an exported name, or one of Rust's.
+fn is_of_c_library(name: &str) -> bool {
+    name.starts_with("barepmc_") || rustc_demangle::try_demangle(name).is_ok()
 }
