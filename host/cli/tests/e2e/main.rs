@@ -12,6 +12,7 @@ mod support;
 
 mod attach;
 mod emulated_pmu;
+mod examples;
 mod linux;
 mod machines;
 mod record;

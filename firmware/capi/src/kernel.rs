@@ -1,0 +1,116 @@
+//! The one profiler, and the C kernel as it sees it.
+
+use core::{
+    cell::UnsafeCell,
+    mem::MaybeUninit,
+    ops::Range,
+    sync::atomic::{AtomicU8, Ordering},
+};
+
+use barepmc::{IoApicTimer, Kernel, Privilege, Profiler, Registers};
+
+use crate::{line::AnyLine, nmi::barepmc_registers, setup::barepmc_setup};
+
+/// What `barepmc_init` keeps.
+pub struct Settings {
+    pub setup: barepmc_setup,
+    pub line: Option<AnyLine>,
+    pub timer: Option<IoApicTimer>,
+}
+
+struct State {
+    phase: AtomicU8,
+    settings: UnsafeCell<MaybeUninit<Settings>>,
+    profiler: UnsafeCell<Profiler<CKernel>>,
+}
+
+/// cbindgen:ignore
+mod phase {
+    pub const EMPTY: u8 = 0;
+    pub const FILLING: u8 = 1;
+    pub const READY: u8 = 2;
+}
+
+// SAFETY: `phase` orders the write of `settings` before its reads, and only `forget` writes
+// `profiler`, whose caller vouches that nothing else uses it.
+unsafe impl Sync for State {}
+
+static STATE: State = State {
+    phase: AtomicU8::new(phase::EMPTY),
+    settings: UnsafeCell::new(MaybeUninit::uninit()),
+    profiler: UnsafeCell::new(Profiler::new(CKernel)),
+};
+
+#[inline]
+pub fn profiler() -> &'static Profiler<CKernel> {
+    // SAFETY: see `State`.
+    unsafe { &*STATE.profiler.get() }
+}
+
+#[inline]
+pub fn settings() -> Option<&'static Settings> {
+    // SAFETY: `keep` wrote the value before it said so.
+    (STATE.phase.load(Ordering::Acquire) == phase::READY)
+        .then(|| unsafe { (*STATE.settings.get()).assume_init_ref() })
+}
+
+/// Keeps the settings, unless there are some already.
+pub fn keep(new: Settings) -> Option<&'static Settings> {
+    let (empty, filling) = (phase::EMPTY, phase::FILLING);
+    (STATE.phase)
+        .compare_exchange(empty, filling, Ordering::Acquire, Ordering::Relaxed)
+        .ok()?;
+    // SAFETY: in this phase nobody else reads or writes it.
+    unsafe { (*STATE.settings.get()).write(new) };
+    STATE.phase.store(phase::READY, Ordering::Release);
+    settings()
+}
+
+/// Returns to the state before `barepmc_init`.
+///
+/// # Safety
+///
+/// Nothing else uses the profiler or the settings meanwhile, not even in an NMI.
+pub unsafe fn forget() {
+    // SAFETY: the caller's promise.
+    unsafe { STATE.profiler.get().write(Profiler::new(CKernel)) }
+    STATE.phase.store(phase::EMPTY, Ordering::Release);
+}
+
+pub struct CKernel;
+
+// SAFETY: the header asks of each callback what the trait asks of its method.
+unsafe impl Kernel for CKernel {
+    #[inline]
+    fn cpu(&self) -> usize {
+        // SAFETY: the header's contract.
+        (settings().and_then(|it| it.setup.cpu)).map_or(0, |cpu| unsafe { cpu() })
+    }
+
+    #[inline]
+    fn stack(&self, address: usize, privilege: Privilege) -> Option<Range<usize>> {
+        let setup = &settings()?.setup;
+        let user = privilege == Privilege::User;
+        let mut stack = setup.stacks.addr()..setup.stacks.addr().saturating_add(setup.stacks_size);
+        if !user && stack.contains(&address) {
+            return Some(stack);
+        }
+        // SAFETY: the header's contract.
+        unsafe { setup.find_stack?(address, user, &mut stack.start, &mut stack.end) }
+            .then_some(stack)
+    }
+
+    #[inline]
+    fn read_word(&self, address: usize, privilege: Privilege) -> Option<usize> {
+        let (read, mut word) = (settings()?.setup.read_word?, 0);
+        // SAFETY: the header's contract.
+        unsafe { read(address, privilege == Privilege::User, &mut word) }.then_some(word)
+    }
+
+    #[inline]
+    fn user_registers(&self) -> Option<Registers> {
+        let mut registers = barepmc_registers::default();
+        // SAFETY: the header's contract.
+        unsafe { settings()?.setup.user_registers?(&mut registers) }.then(|| (&registers).into())
+    }
+}

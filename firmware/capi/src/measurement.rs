@@ -1,0 +1,291 @@
+//! Measurements that the kernel sets up itself.
+
+use core::{
+    ffi::c_char,
+    mem, ptr,
+    sync::atomic::{AtomicPtr, Ordering::Relaxed},
+};
+
+use barepmc::{Error, Event, Measurement, Overflow, Probe, Scope, Task};
+
+use crate::{
+    abi,
+    error::{Failure, barepmc_error, barepmc_status, report},
+    event::{BAREPMC_MAX_EVENTS, barepmc_event},
+    hooks::barepmc_task,
+    kernel::profiler,
+    nmi::barepmc_registers,
+    setup::barepmc_has_pmu,
+};
+
+/// For `barepmc_probe.flags`: counts the event and takes no samples.
+pub const BAREPMC_COUNT: u32 = 0x100;
+/// For `barepmc_probe.flags`: samples without call chains.
+pub const BAREPMC_FLAT: u32 = 0x200;
+/// For `barepmc_probe.flags`: measures in ring 0 only.
+pub const BAREPMC_KERNEL_ONLY: u32 = 0x400;
+/// For `barepmc_probe.flags`: measures in rings 1 to 3 only.
+pub const BAREPMC_USER_ONLY: u32 = 0x800;
+/// For `barepmc_probe.flags`: also counts for each selected task, and samples only in those.
+pub const BAREPMC_PER_TASK: u32 = 0x1000;
+/// For `barepmc_options.flags`: also selects the tasks that a selected task spawns.
+pub const BAREPMC_DESCENDANTS: u32 = 0x1_0000;
+/// For `barepmc_options.flags`: logs the counts of each turn of a selected task.
+pub const BAREPMC_LOG_SWITCHES: u32 = 0x2_0000;
+
+/// An overflow, as a probe's `call` sees it.
+#[repr(C)]
+pub struct barepmc_overflow {
+    /// The periods since the last call: 1, unless the NMI was late or throttled.
+    pub periods: u64,
+    /// The probe's position.
+    pub event: usize,
+    /// The CPU.
+    pub cpu: usize,
+    /// The interrupted state, or NULL if the overflow fell within one of the driver's hooks.
+    pub registers: *const barepmc_registers,
+    /// The task that was running.
+    pub task: barepmc_task,
+}
+
+/// One event, and what to do with it. All zeros give the best profile that the CPU can, with call chains.
+#[repr(C)]
+pub struct barepmc_probe {
+    /// The event.
+    pub event: barepmc_event,
+    /// Events between samples or calls. By default the driver chooses, and stretches it to fit the line.
+    pub period: u64,
+    /// Any of the flags for probes.
+    pub flags: u32,
+    /// The most callers to keep with a sample, up to 128. The default is 64.
+    pub depth: u32,
+    /// Called once in each period, instead of sampling. It runs in the NMI, and must not lock, fault,
+    /// touch FPU or SSE state, or call the driver.
+    pub call: Option<unsafe extern "C" fn(overflow: *const barepmc_overflow)>,
+    /// The CPUs to measure on. By default, all.
+    pub cpus: *const usize,
+    /// How many those are.
+    pub cpu_count: usize,
+}
+
+/// The rest of a measurement. Per-task probes select all tasks unless some are named here.
+#[repr(C)]
+pub struct barepmc_options {
+    /// Selects every task with this name, now or later.
+    pub task_name: *const c_char,
+    /// Selects the live tasks with these ids.
+    pub task_ids: *const u64,
+    /// How many those are, up to 16.
+    pub task_id_count: usize,
+    /// Any of the flags for options.
+    pub flags: u32,
+    /// Sends the counts at this interval, and not only at the end.
+    pub read_every_ms: u32,
+}
+
+type Callback = unsafe extern "C" fn(*const barepmc_overflow);
+
+static CALLBACKS: [AtomicPtr<()>; BAREPMC_MAX_EVENTS] =
+    [const { AtomicPtr::new(ptr::null_mut()) }; _];
+
+fn call_back(overflow: &Overflow) {
+    let Some(slot) = CALLBACKS.get(overflow.event) else {
+        return;
+    };
+    let registers = overflow.registers.as_ref().map(barepmc_registers::from);
+    let overflow = barepmc_overflow {
+        periods: overflow.periods,
+        event: overflow.event,
+        cpu: overflow.cpu,
+        registers: registers.as_ref().map_or(ptr::null(), ptr::from_ref),
+        task: overflow.task.to_raw(),
+    };
+    // SAFETY: a slot is null or holds a probe's `call`, which keeps the header's contract.
+    unsafe {
+        if let Some(call) = mem::transmute::<*mut (), Option<Callback>>(slot.load(Relaxed)) {
+            call(&overflow);
+        }
+    }
+}
+
+impl barepmc_probe {
+    unsafe fn for_driver<'a>(&self, position: usize) -> Result<Probe<'a>, Failure> {
+        let rings = BAREPMC_KERNEL_ONLY | BAREPMC_USER_ONLY;
+        let known = BAREPMC_COUNT | BAREPMC_FLAT | BAREPMC_PER_TASK | rings;
+        abi::check_flags(self.flags, known)?;
+        let has = |flag| self.flags & flag == flag;
+        if has(rings) || has(BAREPMC_COUNT) && self.call.is_some() || self.depth > 128 {
+            return Err(Failure::Argument(
+                "a probe takes at most one ring flag, either BAREPMC_COUNT or `call`, and a depth up to 128",
+            ));
+        }
+        let default = if barepmc_has_pmu() || has(BAREPMC_COUNT) {
+            Event::CYCLES
+        } else {
+            Event::TIME
+        };
+        // SAFETY: the header's contract. The driver copies the name before `start` returns.
+        let mut event = unsafe { self.event.resolve(position, default) }?;
+        if has(BAREPMC_KERNEL_ONLY) {
+            event = event.kernel_only();
+        } else if has(BAREPMC_USER_ONLY) {
+            event = event.user_only();
+        }
+        if self.period != 0 {
+            event = event.period(self.period);
+        }
+        let probe = match self.depth {
+            _ if has(BAREPMC_COUNT) => Probe::count(event),
+            _ if self.call.is_some() => Probe::call(event, call_back),
+            _ if has(BAREPMC_FLAT) => Probe::sample(event).depth(0),
+            0 => Probe::sample(event),
+            depth => Probe::sample(event).depth(depth as u8),
+        };
+        // SAFETY: the header's contract.
+        let probe = probe.on_cpus(unsafe { abi::array(self.cpus, self.cpu_count) });
+        Ok(if has(BAREPMC_PER_TASK) {
+            probe.per_task()
+        } else {
+            probe
+        })
+    }
+}
+
+/// Call `barepmc_start`, which passes the sizes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn barepmc_start_sized(
+    probes: *const barepmc_probe,
+    count: usize,
+    probe_size: usize,
+    options: *const barepmc_options,
+    options_size: usize,
+    error: *mut barepmc_error,
+) -> barepmc_status {
+    // SAFETY: the header's contract, and zero suits every field.
+    unsafe {
+        let options = abi::read_sized(options, options_size);
+        report(
+            options.and_then(|options| start(probes, count, probe_size, &options)),
+            error,
+        )
+    }
+}
+
+unsafe fn start(
+    given: *const barepmc_probe,
+    count: usize,
+    probe_size: usize,
+    options: &barepmc_options,
+) -> Result<(), Failure> {
+    abi::check_flags(options.flags, BAREPMC_DESCENDANTS | BAREPMC_LOG_SWITCHES)?;
+    // Checked early, since the running measurement's callbacks must not be replaced.
+    if profiler().is_measuring() {
+        return Err(Error::Busy.into());
+    }
+    let (count, probe_size) = if given.is_null() {
+        (1, 0)
+    } else {
+        (count, probe_size)
+    };
+    let mut probes = heapless::Vec::<_, BAREPMC_MAX_EVENTS>::new();
+    for position in 0..count {
+        let slot = CALLBACKS.get(position).ok_or(Error::EventCount)?;
+        // SAFETY: the header's contract, and zero suits every field.
+        unsafe {
+            let probe = abi::read_sized(given.byte_add(position * probe_size), probe_size)?;
+            let call = probe.call.map_or(ptr::null_mut(), |call| call as *mut ());
+            slot.store(call, Relaxed);
+            (probes.push(probe.for_driver(position)?)).map_err(|_| Error::EventCount)?;
+        }
+    }
+    let mut measurement = Measurement::new(&probes)
+        // SAFETY: the header's contract.
+        .task_ids(unsafe { abi::array(options.task_ids, options.task_id_count) })
+        .read_every_ms(options.read_every_ms);
+    if !options.task_name.is_null() {
+        // SAFETY: the header's contract.
+        measurement = measurement.task_name(unsafe { abi::text(options.task_name) });
+    }
+    if options.flags & BAREPMC_DESCENDANTS != 0 {
+        measurement = measurement.descendants();
+    }
+    if options.flags & BAREPMC_LOG_SWITCHES != 0 {
+        measurement = measurement.log_switches();
+    }
+    Ok(profiler().start_measurement(&measurement)?)
+}
+
+/// Whether a measurement is running on this CPU, or about to.
+#[unsafe(no_mangle)]
+pub extern "C" fn barepmc_is_measuring() -> bool {
+    profiler().is_measuring()
+}
+
+/// Stops the measurement on every CPU. Its counts are then final, and later pumps send the rest.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn barepmc_stop(error: *mut barepmc_error) -> barepmc_status {
+    // SAFETY: the header's contract.
+    unsafe { report(profiler().stop(), error) }
+}
+
+/// A count.
+#[repr(C)]
+pub struct barepmc_total {
+    /// The events.
+    pub count: u64,
+    /// Whether the event shared its counter, so that `count` is scaled up from a part of the time.
+    pub estimated: bool,
+}
+
+unsafe fn read(
+    event: usize,
+    scope: Scope,
+    total: *mut barepmc_total,
+    error: *mut barepmc_error,
+) -> barepmc_status {
+    let result = profiler().read(event, scope);
+    let found = result.unwrap_or_default();
+    // SAFETY: the header's contract.
+    unsafe {
+        total.write(barepmc_total {
+            count: found.count,
+            estimated: found.estimated,
+        });
+        report(result.map(drop), error)
+    }
+}
+
+/// Reads the probe at position `event` of the running or the last measurement, summed over all CPUs.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn barepmc_read(
+    event: usize,
+    total: *mut barepmc_total,
+    error: *mut barepmc_error,
+) -> barepmc_status {
+    // SAFETY: the header's contract.
+    unsafe { read(event, Scope::System, total, error) }
+}
+
+/// The same for one CPU.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn barepmc_read_cpu(
+    event: usize,
+    cpu: usize,
+    total: *mut barepmc_total,
+    error: *mut barepmc_error,
+) -> barepmc_status {
+    // SAFETY: the header's contract.
+    unsafe { read(event, Scope::Cpu(cpu), total, error) }
+}
+
+/// The same for a selected task, of a per-task probe.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn barepmc_read_task(
+    event: usize,
+    task: barepmc_task,
+    total: *mut barepmc_total,
+    error: *mut barepmc_error,
+) -> barepmc_status {
+    // SAFETY: the header's contract.
+    unsafe { read(event, Scope::Task(Task::from_raw(task)), total, error) }
+}

@@ -1,0 +1,230 @@
+//! Setting the profiler up, and taking it down.
+
+use core::{
+    ffi::c_void,
+    slice,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use barepmc::{Error, IoApicTimer, Setup};
+
+use crate::{
+    abi,
+    error::{Failure, barepmc_error, barepmc_status, report},
+    kernel::{self, Settings, profiler},
+    line::AnyLine,
+    nmi::barepmc_registers,
+};
+
+/// For `barepmc_setup.flags`: never reads from the line, whose input stays the kernel's.
+pub const BAREPMC_TRANSMIT_ONLY: u32 = 0x1;
+/// For `barepmc_setup.flags`: sends printable ASCII only.
+pub const BAREPMC_TEXT_SAFE: u32 = 0x2;
+/// For `barepmc_setup.flags`: with no PMU, samples with NMIs from the PIT's channel 0, which the
+/// kernel must not use. Needs `io_apic`.
+pub const BAREPMC_PIT_TIMER: u32 = 0x4;
+/// For `barepmc_setup.flags`: the same with the RTC. The kernel must leave IRQ 8 and the CMOS ports
+/// alone while time is sampled.
+pub const BAREPMC_RTC_TIMER: u32 = 0x8;
+/// For `barepmc_setup.flags`: `timer_pin` is the timer's pin on the I/O APIC. Otherwise that is 2
+/// for the PIT and 8 for the RTC.
+pub const BAREPMC_TIMER_PIN: u32 = 0x10;
+
+/// What the kernel tells the driver once. Zero is every field's default, and only `memory` is needed.
+/// The line is either `port` or `send`. The last five functions are called in NMIs, and must not
+/// lock, fault or touch FPU or SSE state.
+#[repr(C)]
+pub struct barepmc_setup {
+    /// Memory that is the driver's from now on, mapped in every address space.
+    pub memory: *mut c_void,
+    /// 256 KiB suits one CPU. Add 128 KiB for each further one.
+    pub memory_size: usize,
+    /// Where the local APIC's page is mapped, uncached. Sampling needs it. In x2APIC mode, any
+    /// value but 0 will do.
+    pub local_apic: usize,
+    /// Memory that holds ring 0 stacks, and that can all be read at any time without a fault.
+    pub stacks: *const c_void,
+    /// Its size.
+    pub stacks_size: usize,
+    /// The I/O port of a 16550, or `BAREPMC_DEBUGCON`.
+    pub port: u32,
+    /// The rate to set the 16550 to. With 0, the kernel has set it up.
+    pub baud: u32,
+    /// Any of the flags for the setup.
+    pub flags: u32,
+    /// See `BAREPMC_TIMER_PIN`.
+    pub timer_pin: u32,
+    /// Where the I/O APIC's page is mapped, uncached. Only the timers need it.
+    pub io_apic: usize,
+    /// How often a second each CPU calls `barepmc_timer_tick`.
+    pub tick_rate: usize,
+    /// How many CPUs `cpu` numbers. The default is 1.
+    pub cpus: usize,
+    /// How many tasks can live at once, if the kernel reports them.
+    pub tasks: usize,
+    /// How many modules and programs can be loaded at once. The default is 16.
+    pub images: usize,
+    /// The rate of the time-stamp counter. By default it is taken from CPUID, or measured in 10 ms
+    /// against the PIT's speaker channel.
+    pub ticks_per_second: u64,
+    /// The kernel's GNU build id, bare or as the whole note. It must stay in place.
+    pub build_id: *const c_void,
+    /// Its size.
+    pub build_id_size: usize,
+    /// Sends as many bytes as the device takes now, unchanged, and returns how many. It must not wait.
+    pub send: Option<unsafe extern "C" fn(bytes: *const u8, count: usize) -> usize>,
+    /// Returns a byte from the host, or -1 if none has arrived.
+    pub receive: Option<unsafe extern "C" fn() -> i32>,
+    /// Says whether all that `send` took has left the device.
+    pub is_idle: Option<unsafe extern "C" fn() -> bool>,
+    /// Returns the calling CPU's index, below `cpus`.
+    pub cpu: Option<unsafe extern "C" fn() -> usize>,
+    /// If `address` is on a stack outside `stacks` that can all be read now, writes that stack's
+    /// bounds and returns true.
+    pub find_stack: Option<
+        unsafe extern "C" fn(
+            address: usize,
+            user: bool,
+            start: *mut usize,
+            end: *mut usize,
+        ) -> bool,
+    >,
+    /// Reads an aligned word of any other stack. `address` may be anything, and must be refused
+    /// unless it is plain memory of that privilege.
+    pub read_word:
+        Option<unsafe extern "C" fn(address: usize, user: bool, word: *mut usize) -> bool>,
+    /// If the current task entered the kernel from ring 3, writes the registers that it had and
+    /// returns true.
+    pub user_registers: Option<unsafe extern "C" fn(registers: *mut barepmc_registers) -> bool>,
+    /// Called by the entry stubs after each NMI. NMIs merge, so poll other sources even if `handled`.
+    pub after_nmi: Option<unsafe extern "C" fn(registers: *const barepmc_registers, handled: bool)>,
+}
+
+static HAS_PMU: AtomicBool = AtomicBool::new(false);
+
+/// Call `barepmc_init`, which passes the size.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn barepmc_init_sized(
+    setup: *const barepmc_setup,
+    size: usize,
+    error: *mut barepmc_error,
+) -> barepmc_status {
+    // SAFETY: the header's contract, and zero suits every field.
+    unsafe { report(abi::read_sized(setup, size).and_then(|it| init(it)), error) }
+}
+
+unsafe fn init(given: barepmc_setup) -> Result<(), Failure> {
+    if kernel::settings().is_some() {
+        return Err(Error::AlreadyInitialised.into());
+    }
+    let timers = BAREPMC_PIT_TIMER | BAREPMC_RTC_TIMER | BAREPMC_TIMER_PIN;
+    abi::check_flags(
+        given.flags,
+        BAREPMC_TRANSMIT_ONLY | BAREPMC_TEXT_SAFE | timers,
+    )?;
+    if given.cpus > 1 && given.cpu.is_none() {
+        return Err(Failure::Argument(
+            "there are several CPUs; set `cpu` to a function that tells them apart",
+        ));
+    }
+    // SAFETY: the header's contract covers the devices and the build id.
+    let (line, timer, mut setup) =
+        unsafe { (AnyLine::open(&given)?, given.timer()?, given.for_driver()) };
+    let memory = if given.memory.is_null() {
+        &mut []
+    } else {
+        // SAFETY: the kernel has given this memory up.
+        unsafe { slice::from_raw_parts_mut(given.memory.cast(), given.memory_size) }
+    };
+    let settings = Settings {
+        setup: given,
+        line,
+        timer,
+    };
+    let kept = kernel::keep(settings).ok_or(Error::AlreadyInitialised)?;
+    if let Some(timer) = &kept.timer {
+        setup = setup.nmi_timer(timer);
+    }
+    // SAFETY: the header asks what `init` does. After a failure the profiler is as it was, and the
+    // kernel makes no other call until this one has returned.
+    unsafe {
+        profiler()
+            .init(memory, setup)
+            .inspect_err(|_| kernel::forget())?;
+    }
+    Ok(())
+}
+
+impl barepmc_setup {
+    unsafe fn for_driver(&self) -> Setup {
+        let mut setup = Setup::new()
+            .cpus(self.cpus.max(1))
+            .tasks(self.tasks)
+            .tick_rate(self.tick_rate.try_into().unwrap_or(u32::MAX))
+            // SAFETY: the header's contract.
+            .build_id(unsafe { abi::array(self.build_id.cast(), self.build_id_size) });
+        if self.local_apic != 0 {
+            setup = setup.local_apic(self.local_apic);
+        }
+        if self.images != 0 {
+            setup = setup.images(self.images);
+        }
+        if self.ticks_per_second != 0 {
+            setup = setup.ticks_per_second(self.ticks_per_second);
+        }
+        if self.flags & BAREPMC_TEXT_SAFE != 0 {
+            setup = setup.text_safe();
+        }
+        setup
+    }
+
+    unsafe fn timer(&self) -> Result<Option<IoApicTimer>, Failure> {
+        let (make, usual_pin): (unsafe fn(usize, u8) -> IoApicTimer, u32) =
+            match self.flags & (BAREPMC_PIT_TIMER | BAREPMC_RTC_TIMER) {
+                0 => return Ok(None),
+                BAREPMC_PIT_TIMER => (IoApicTimer::pit, 2),
+                BAREPMC_RTC_TIMER => (IoApicTimer::rtc, 8),
+                _ => return Err(Failure::Argument("both timers are chosen; choose one")),
+            };
+        let pin = match self.flags & BAREPMC_TIMER_PIN {
+            0 => usual_pin,
+            _ => self.timer_pin,
+        };
+        // An I/O APIC's eight-bit register index reaches no further.
+        if self.io_apic == 0 || pin >= 120 {
+            return Err(Failure::Argument(
+                "the timer needs the address in `io_apic`, and a pin below 120",
+            ));
+        }
+        // SAFETY: the header's contract.
+        Ok(Some(unsafe { make(self.io_apic, pin as u8) }))
+    }
+}
+
+/// Adds the calling CPU, once its local APIC is in its final mode and its NMI handler is in place.
+/// It joins any running measurement. Having no PMU is no error.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn barepmc_add_cpu(error: *mut barepmc_error) -> barepmc_status {
+    let added = profiler().add_cpu().map(|info| {
+        HAS_PMU.fetch_or(info.scheme.is_ok(), Relaxed);
+    });
+    // SAFETY: the header's contract.
+    unsafe { report(added, error) }
+}
+
+/// Whether a CPU that was added has performance counters.
+#[unsafe(no_mangle)]
+pub extern "C" fn barepmc_has_pmu() -> bool {
+    HAS_PMU.load(Relaxed)
+}
+
+/// Stops any measurement, drops what has not been sent, and gives the memory back. `barepmc_init`
+/// may then be called again, as by a kernel that has moved itself. No other CPU may be in the driver
+/// or call it meanwhile.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn barepmc_shut_down() {
+    // It fails only if there is nothing to stop.
+    let _ = profiler().stop();
+    // SAFETY: the caller keeps other CPUs out, and with no measurement the driver raises no NMI.
+    unsafe { kernel::forget() }
+}

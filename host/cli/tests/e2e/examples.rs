@@ -1,0 +1,285 @@
+//! The example kernels, the guide that quotes them, and the C interface.
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use crate::support::{Outcome, Sandbox, assert_near, lib, root};
+
+/// Each width, with a CPU that runs it.
+const WIDTHS: [(&str, &str); 2] = [("x86_64", "core2"), ("i686", "p6")];
+/// QEMU's exit status after the kernels' `power_off`.
+const POWERED_OFF: i32 = 0x21;
+
+fn read(path: &str) -> String {
+    fs::read_to_string(root().join(path)).unwrap()
+}
+
+/// Copies a file from `scripts/build examples` into the sandbox.
+fn take_built(sandbox: &Sandbox, built: &str, name: &str) {
+    let path = root().join("target/examples").join(built);
+    let copied = fs::copy(&path, sandbox.path(name));
+    assert!(copied.is_ok(), "run `scripts/build examples` for {path:?}");
+}
+
+fn library(arch: &str) -> PathBuf {
+    lib().join(format!("libbarepmc-{arch}.a"))
+}
+
+/// A sandbox with `kernel` in it, made by the C example's Makefile with these settings.
+fn make(arch: &str, settings: &[&str]) -> Sandbox {
+    let sandbox = Sandbox::new();
+    let mut make = sandbox.program("make");
+    make.arg("-C").arg(root().join("firmware/examples/c"));
+    make.arg(format!("ARCH={arch}")).args(settings);
+    make.arg(format!("OUT={}", sandbox.path("kernel").display()));
+    sandbox.spawn(&mut make).wait().succeeds();
+    sandbox
+}
+
+fn test_kernel(arch: &str) -> Sandbox {
+    make(arch, &["SOURCES=../../capi/tests/kernel.c"])
+}
+
+fn record(sandbox: &Sandbox, options: &str) -> (Outcome, Value) {
+    let recorded = sandbox.run(&format!("record {options}")).succeeds();
+    assert!(!recorded.stderr.contains("FAILED"), "{recorded}");
+    (recorded, report(sandbox))
+}
+
+fn report(sandbox: &Sandbox) -> Value {
+    let report = sandbox.run("report barepmc.data --elf kernel --json");
+    report.succeeds().json()
+}
+
+fn samples(report: &Value) -> f64 {
+    report["events"][0]["samples"].as_f64().unwrap()
+}
+
+/// A function's `self` or `total` samples.
+fn weight(report: &Value, function: &str, column: &str) -> f64 {
+    let rows = report["events"][0]["functions"].as_array().unwrap().iter();
+    rows.filter(|row| row["name"].as_str().unwrap().rsplit("::").next() == Some(function))
+        .map(|row| row[column].as_f64().unwrap())
+        .sum()
+}
+
+/// Checks the 3:1 split, and returns the samples in both functions.
+#[track_caller]
+fn assert_split(report: &Value, tolerance: f64) -> f64 {
+    let [big, small] = ["three_quarters", "one_quarter"].map(|name| weight(report, name, "self"));
+    assert!(big + small > samples(report) / 2.0, "{report:#}");
+    assert_near("the larger share", big / (big + small), 0.75, tolerance);
+    assert_eq!(report["lost"], 0, "{report:#}");
+    big + small
+}
+
+#[track_caller]
+fn assert_split_with_callers(report: &Value, tolerance: f64) -> f64 {
+    let leaves = assert_split(report, tolerance);
+    for caller in ["work", "kernel_main"] {
+        assert!(weight(report, caller, "total") >= leaves, "{report:#}");
+    }
+    leaves
+}
+
+/// The number that the kernel printed after `label`.
+fn printed(outcome: &Outcome, label: &str) -> f64 {
+    let after = outcome.stderr.split_once(label).map(|(_, after)| after);
+    let number = after.and_then(|after| after.split_whitespace().next()?.parse().ok());
+    number.unwrap_or_else(|| panic!("no {label:?}: {outcome}"))
+}
+
+/// Both examples retire 80 million instructions in their two functions.
+fn assert_example_profile(sandbox: &Sandbox, target: &str, counted: f64) {
+    let (recorded, report) = record(sandbox, &format!("-e instructions -n 100003 {target}"));
+    assert_near(
+        "samples",
+        assert_split_with_callers(&report, 0.02),
+        800.0,
+        16.0,
+    );
+    assert_eq!(report["warnings"], Value::Array(vec![]));
+    assert_near(
+        "the count",
+        printed(&recorded, "instructions:"),
+        counted,
+        10.0,
+    );
+}
+
+#[test]
+fn the_rust_example_is_profiled_from_its_disk_image() {
+    let sandbox = Sandbox::new();
+    take_built(&sandbox, "rust", "kernel");
+    take_built(&sandbox, "rust.img", "disk.img");
+    const ET_DYN: u8 = 3;
+    assert_eq!(fs::read(sandbox.path("kernel")).unwrap()[16], ET_DYN);
+    let target = "--cpu corei7 --qemu disk.img --elf kernel";
+    assert_example_profile(&sandbox, target, 200_000.0);
+}
+
+#[test]
+fn the_c_example_is_profiled_at_both_widths() {
+    for (arch, cpu) in WIDTHS {
+        let target = format!("--cpu {cpu} --qemu kernel");
+        assert_example_profile(&make(arch, &[]), &target, 100_000.0);
+    }
+}
+
+#[test]
+fn the_c_example_falls_back_to_its_timer() {
+    let sandbox = make("x86_64", &[]);
+    let (_, report) = record(&sandbox, "--cpu none -n 200000 --qemu kernel");
+    assert_eq!(report["source"], "timer");
+    // The run is too short for its shares to hold on a busy machine.
+    assert!(
+        weight(&report, "three_quarters", "self") > 0.0,
+        "{report:#}"
+    );
+}
+
+#[test]
+fn without_frame_pointers_the_profile_is_flat_and_names_the_flag() {
+    let sandbox = make("x86_64", &["FRAMES=-fomit-frame-pointer"]);
+    let (_, report) = record(&sandbox, "--cpu core2 --qemu kernel");
+    assert_split(&report, 0.02);
+    let warnings = report["warnings"].to_string();
+    assert!(warnings.contains("-fno-omit-frame-pointer"), "{report:#}");
+}
+
+#[test]
+fn calls_from_c_count_exactly_and_refuse_with_a_reason() {
+    let checks = ["CHECK(", "OK(", "NEAR("];
+    let source = read("firmware/capi/tests/kernel.c");
+    let part = source.split("static void counters").nth(1).unwrap();
+    let part = part.split("static void buffer_then_dump").next().unwrap();
+    let written: usize = checks.map(|name| part.matches(name).count()).iter().sum();
+    for (arch, cpu) in WIDTHS {
+        let ran = test_kernel(arch)
+            .run(&format!(
+                "qemu --cpu {cpu} -- -kernel kernel -append part=calls -display none -no-reboot \
+                 -serial file:/dev/stderr -serial null -device isa-debug-exit,iobase=0xf4"
+            ))
+            .exits(POWERED_OFF);
+        assert!(!ran.stderr.contains("FAILED"), "{ran}");
+        assert!(printed(&ran, "checks passed:") >= written as f64, "{ran}");
+    }
+}
+
+#[test]
+fn a_kernel_that_only_transmits_buffers_and_then_dumps() {
+    let sandbox = test_kernel("i686");
+    sandbox
+        .run(
+            "qemu --cpu k7 -- -kernel kernel -append part=dump -display none -no-reboot \
+             -serial file:barepmc.data -device isa-debug-exit,iobase=0xf4",
+        )
+        .exits(POWERED_OFF);
+    assert_split_with_callers(&report(&sandbox), 0.02);
+    let records = sandbox.run("dump barepmc.data").succeeds();
+    let records = records.prints("early-boot").prints("all-the-work");
+    records.prints("module.ko");
+}
+
+#[test]
+fn a_dying_kernel_flushes_its_samples_to_debugcon() {
+    let options = "--cpu atom --qemu kernel --append part=panic --port debugcon";
+    let (recorded, report) = record(&test_kernel("x86_64"), options);
+    // Four fifths of them were taken after the last pump.
+    assert_near(
+        "samples",
+        assert_split_with_callers(&report, 0.02),
+        400.0,
+        8.0,
+    );
+    recorded.says("panic");
+}
+
+#[test]
+fn the_kernels_own_timer_and_line_give_a_time_profile() {
+    let options = "--cpu none --qemu kernel --append part=tick";
+    let (_, report) = record(&test_kernel("x86_64"), options);
+    assert_eq!(report["source"], "timer");
+    assert_split_with_callers(&report, 0.15);
+}
+
+#[test]
+fn the_library_links_into_position_independent_cpp_with_its_own_runtime() {
+    let sandbox = Sandbox::new();
+    for (arch, width) in [("x86_64", "-m64"), ("i686", "-m32")] {
+        let mut link = sandbox.program("g++");
+        link.args([width, "-Wall", "-Wextra", "-Wpedantic", "-Werror"])
+            .args(["-ffreestanding", "-fPIE", "-static-pie", "-nostdlib"])
+            .arg("-Wl,-z,text,--fatal-warnings")
+            .arg("-I")
+            .arg(root().join("firmware/capi/include"))
+            .arg(root().join("firmware/capi/tests/own_runtime.cpp"))
+            .arg(library(arch));
+        sandbox.spawn(&mut link).wait().succeeds();
+
+        let mut list = sandbox.program("nm");
+        list.args(["--extern-only", "--just-symbols"]);
+        let symbols = sandbox.spawn(list.arg(library(arch))).wait().succeeds();
+        for symbol in symbols.prints("barepmc_pump").stdout.lines() {
+            let is_the_linkers = symbol == "_GLOBAL_OFFSET_TABLE_";
+            assert!(symbol.starts_with("barepmc_") || is_the_linkers, "{symbol}");
+        }
+    }
+}
+
+/// The lines of `source` that are not blank, each with the purpose that it is marked with, or "".
+fn marked_lines(source: &str) -> Vec<(&str, &str)> {
+    let mut purpose = "";
+    let mut lines = Vec::new();
+    for line in source.lines().map(str::trim).filter(|it| !it.is_empty()) {
+        match line.split(' ').collect::<Vec<_>>()[..] {
+            ["//" | "#", "begin", begun] => purpose = begun,
+            ["//" | "#", "end", ended] => assert_eq!(std::mem::take(&mut purpose), ended),
+            _ => lines.push((purpose, line)),
+        }
+    }
+    lines
+}
+
+#[test]
+fn each_example_adds_few_lines_and_the_guide_shows_just_those() {
+    let guide = read("docs/integration.md");
+    let rust = ["rust/Cargo.toml", "rust/src/main.rs"];
+    for (languages, files) in [
+        (&["toml", "rust"][..], &rust[..]),
+        (&["c"], &["c/kernel.c"]),
+    ] {
+        let source: String = (files.iter())
+            .map(|file| read(&format!("firmware/examples/{file}")))
+            .collect();
+        let lines = marked_lines(&source);
+        let marked = |wanted| {
+            let lines = lines.iter().filter(move |(purpose, _)| *purpose == wanted);
+            lines.map(|(_, line)| *line).collect::<Vec<_>>()
+        };
+        let (sampling, counting) = (marked("sampling"), marked("counting"));
+        assert!((1..=30).contains(&sampling.len()), "{sampling:#?}");
+        assert!((1..=5).contains(&counting.len()), "{counting:#?}");
+        for line in marked("").iter().filter(|line| !line.starts_with("//")) {
+            let words = line.to_lowercase();
+            assert!(
+                !words.contains("barepmc") && !words.contains("profiler"),
+                "unmarked: {line}"
+            );
+        }
+
+        // The guide says where a piece goes in a comment that ends with a colon.
+        let blocks = guide.split("```").skip(1).step_by(2);
+        let mut shown: Vec<_> = (blocks.filter_map(|block| block.split_once('\n')))
+            .filter(|(language, _)| languages.contains(language))
+            .flat_map(|(_, code)| code.lines().map(str::trim))
+            .filter(|line| !(line.is_empty() || line.starts_with("//") && line.ends_with(':')))
+            .collect();
+        let mut added = [sampling, counting].concat();
+        shown.sort_unstable();
+        added.sort_unstable();
+        assert_eq!(shown, added);
+    }
+}

@@ -1,0 +1,46 @@
+# shellcheck shell=bash
+# The static libraries and the header for kernels in C.
+
+# shellcheck disable=SC2034 # scripts/test reads it.
+HOST_TOOLS=(firmware/capi/header firmware/examples/rust/disk)
+
+# host_tool DIR COMMAND [ARGS...]: runs cargo for a helper that stays out of the host's workspace.
+host_tool() {
+    local dir=$1 command=$2
+    shift 2
+    CARGO_TARGET_DIR=$BAREPMC_ROOT/target/tools/${dir##*/} cargo "$command" --locked --manifest-path "$dir/Cargo.toml" "$@"
+}
+
+print_header() {
+    host_tool firmware/capi/header run
+}
+
+# archive_member ARCHIVE EMULATION OBJECT SYMBOL...: links what the symbols need into one object in
+# which all else is local, so that memcpy, libgcc's routines and Rust's runtime clash with nothing.
+archive_member() {
+    local archive=$1 emulation=$2 object=$3
+    shift 3
+    ld -m "$emulation" --relocatable --gc-sections --force-group-allocation -z noexecstack \
+        --script firmware/capi/sections.ld "${@/#/--require-defined=}" "$archive" -o "$object"
+    objcopy "${@/#/--keep-global-symbol=}" "$object"
+    objcopy --wildcard --strip-unneeded-symbol='.L*' "$object"
+}
+
+# Leaves target/firmware/TARGET/dist/libbarepmc.a for both targets.
+make_libraries() {
+    local target dir emulation symbols
+    need objcopy "install binutils"
+    # Position-independent code that uses no GOT entry links at any address, and into any kernel.
+    scripts/cargo-bare firmware/capi build --profile dist --locked -Zprofile-rustflags --config \
+        'profile.dist.rustflags = ["-Crelocation-model=pie", "-Zplt=yes", "-Zdefault-visibility=hidden"]'
+    for target in x86_64-unknown-none i686-none; do
+        dir=target/firmware/$target/dist emulation=elf_x86_64
+        if [[ $target == i686-none ]]; then emulation=elf_i386; fi
+        mapfile -t symbols < <(readelf --wide --syms "$dir/libbarepmc_capi.a" |
+            awk '$5 == "GLOBAL" && $8 ~ /^barepmc_/ && $8 != "barepmc_spec" { print $8 }')
+        archive_member "$dir/libbarepmc_capi.a" "$emulation" "$dir/driver.o" "${symbols[@]}"
+        archive_member "$dir/libbarepmc_capi.a" "$emulation" "$dir/specs.o" barepmc_spec
+        rm -f "$dir/libbarepmc.a"
+        ar crsD "$dir/libbarepmc.a" "$dir/driver.o" "$dir/specs.o"
+    done
+}
