@@ -79,6 +79,7 @@ impl Writer {
 
     /// As [`Writer::push`], for a record that [`encode`] wrote earlier.
     #[must_use]
+    #[inline]
     pub fn push_encoded(&mut self, record: &[u8]) -> bool {
         let Some(room) = self.room().and_then(|room| room.get_mut(..record.len())) else {
             return false;
@@ -88,6 +89,7 @@ impl Writer {
         true
     }
 
+    #[inline]
     fn room(&mut self) -> Option<&mut [u8]> {
         self.bytes
             .get_mut(HEADER_SIZE + usize::from(self.payload)..HEADER_SIZE + MAX_PAYLOAD)

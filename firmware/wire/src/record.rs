@@ -4,8 +4,8 @@
 //! over from one stream to another. A stream opens with a *description*: `Hello`, `Cpu`s,
 //! `Measurement`, `Event`s, `Image`s, `Task`s, `CpuStatus`es, `Tally`s, `Sent`s and `Status`.
 //! It is repeated every few seconds, and after each repeat every stack is defined again before its
-//! next use. A stream closes with the definitions of shared stacks that were sent only once, and
-//! then twice with: the description, the last reading, and `End`.
+//! next use. A stream closes twice over with: spare definitions of its busiest stacks, the
+//! description, the last reading, and `End`.
 //!
 //! Every figure is a total since the start, so a lost record costs nothing once a later one arrives.
 

@@ -39,13 +39,6 @@ impl Encoded {
         self.length = frame::encode(record, &mut self.bytes).unwrap_or(0) as u8;
     }
 
-    /// As [`Encoded::set`], but quicker.
-    #[inline]
-    pub(crate) fn set_sample(&mut self, sample: &Sample) {
-        self.bytes[..Sample::RECORD_SIZE].copy_from_slice(&sample.to_record());
-        self.length = Sample::RECORD_SIZE as u8;
-    }
-
     pub(crate) fn clear(&mut self) {
         self.length = 0;
     }

@@ -157,7 +157,8 @@ pub(crate) struct Cpu {
     refused: AtomicU8,
     /// Set while a hook or an NMI on this CPU is using `run`.
     busy: AtomicBool,
-    /// Whether it is running with exactly one counter that interrupts, and that one for samples.
+    /// Whether it is running with exactly one counter that interrupts, that one for samples, and
+    /// one register that freezes them all.
     has_lone_sampler: AtomicBool,
     /// The counters that raise NMIs.
     armed: AtomicU64,

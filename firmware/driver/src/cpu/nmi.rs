@@ -10,11 +10,7 @@ use core::sync::atomic::{
 };
 
 use super::{Cpu, IDLE, Identity, RUNNING, Rearm, Run, STARTING, order};
-use crate::{
-    Hardware, Kernel, Nmi, Registers, counters,
-    pmu::{self, Bank},
-    profiler::Env,
-};
+use crate::{Hardware, Kernel, Nmi, Registers, counters, pmu, profiler::Env};
 
 /// One NMI can be latched while another is on its way.
 const MAX_OWED: i32 = 2;
@@ -40,9 +36,9 @@ impl Cpu {
             // SAFETY: this CPU set the flag, so the run is its own, and no hook is using it.
             let run = unsafe { &mut *self.run.get() };
             let began = env.hardware.ticks();
-            run.bank.freeze(env.hardware);
+            run.switch.freeze(env.hardware);
             if run.take_lone_overflow(env, self, registers, began) {
-                leave_nmi(env.hardware, run.rearm, Some(&run.bank));
+                leave_nmi(env.hardware, run.rearm, || run.switch.thaw(env.hardware));
                 return Nmi::Mine;
             }
         }
@@ -85,8 +81,10 @@ impl Cpu {
             self.judge(env, causes)
         };
         // SAFETY: as above.
-        let bank = unsafe { self.running() }.map(|run| &run.bank);
-        leave_nmi(env.hardware, identity.rearm, bank);
+        let run = unsafe { self.running() };
+        leave_nmi(env.hardware, identity.rearm, || {
+            run.into_iter().for_each(|run| run.bank.thaw(env.hardware))
+        });
         self.set_busy(false);
         verdict
     }
@@ -228,7 +226,7 @@ impl Cpu {
     #[inline(never)]
     fn defer<K, H: Hardware>(&self, env: &Env<'_, K, H>, identity: &Identity) -> Nmi {
         self.pending.fetch_or(order::DEFERRED, AcqRel);
-        leave_nmi(env.hardware, identity.rearm, None);
+        leave_nmi(env.hardware, identity.rearm, || {});
         let causes = self.take_other_causes(env, identity);
         let armed = self.armed.load(Relaxed);
         // SAFETY: this is the identity's CPU, in ring 0, and it has the counters that it armed.
@@ -292,13 +290,12 @@ impl Cpu {
 
 /// Lets the next overflow interrupt, and the counters go on, in the order that the part needs.
 #[inline(always)]
-fn leave_nmi(hardware: &impl Hardware, rearm: Rearm, bank: Option<&Bank>) {
+fn leave_nmi(hardware: &impl Hardware, rearm: Rearm, thaw: impl FnOnce()) {
     if let Rearm::BeforeThaw(apic) = rearm {
         apic.arm_counter_nmi(hardware);
+        return thaw();
     }
-    if let Some(bank) = bank {
-        bank.thaw(hardware);
-    }
+    thaw();
     if let Rearm::AfterThaw(apic) = rearm {
         apic.arm_counter_nmi(hardware);
     }

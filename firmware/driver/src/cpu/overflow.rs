@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use barepmc_wire::Sample;
 
 use super::{Cpu, Run, Track, entry, ring::Fill, walk};
-use crate::{Hardware, Kernel, Overflow, Registers, Task, profiler::Env};
+use crate::{Hardware, Kernel, Overflow, Registers, Task, pmu::MAX_FLOOR, profiler::Env};
 
 /// An overflow that is found this many events late, other than by its own NMI, says nothing about
 /// where the CPU is now.
@@ -116,12 +116,12 @@ impl Run {
         track.total = track.total.wrapping_add(counter.advance(env.hardware));
         let (stretch, period) = (track.stretch, track.period);
         let Some(skid) = counter
-            .overflowed_within(period)
+            .overflowed_within(period.saturating_sub(MAX_FLOOR))
             .filter(|_| stretch == track.next_stretch)
         else {
             return false;
         };
-        counter.arm(
+        counter.arm_above_floor(
             env.hardware,
             period.wrapping_shl(stretch.into()).wrapping_sub(skid),
         );

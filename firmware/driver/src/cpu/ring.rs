@@ -80,10 +80,10 @@ impl<const MAX: usize> Ring<MAX> {
         let level = if used <= self.capacity / 2 {
             Fill::Low
         } else {
-            Fill::High
+            self.fill_past_half(used)
         };
-        if level == Fill::High && used.wrapping_add(MAX) > self.capacity {
-            return Fill::Refused;
+        if level == Fill::Refused {
+            return level;
         }
         let entry = self.at(head);
         let (tag, length) = fill(entry);
@@ -91,6 +91,15 @@ impl<const MAX: usize> Ring<MAX> {
         self.head
             .store(head.wrapping_add(length), Ordering::Release);
         level
+    }
+
+    #[cold]
+    fn fill_past_half(&self, used: usize) -> Fill {
+        if used.wrapping_add(MAX) > self.capacity {
+            Fill::Refused
+        } else {
+            Fill::High
+        }
     }
 
     /// For the consumer: shows `take` the oldest entry's tag and its other words, and removes the

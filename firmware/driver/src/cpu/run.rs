@@ -10,7 +10,7 @@ use super::{Cpu, Identity, Rearm, Results, overflow::Storm};
 use crate::{
     Hardware,
     measurement::Callback,
-    pmu::{Bank, MAX_PERIOD, Program, emulator},
+    pmu::{Bank, MAX_PERIOD, Program, Switch, emulator},
     profiler::Env,
     registry::{Account, TaskSlot},
 };
@@ -108,6 +108,8 @@ pub(crate) struct Run {
     pub(super) bank: Bank,
     /// A copy of the CPU's, within the NMI's easy reach.
     pub(super) rearm: Rearm,
+    /// The bank's, while the CPU has a lone sampler.
+    pub(super) switch: Switch,
     /// How many tracks interrupt.
     pub(super) sampled: usize,
     pub(super) storm: Storm,
@@ -132,6 +134,7 @@ impl Run {
         turn_began: 0,
         bank: Bank::EMPTY,
         rearm: Rearm::Never,
+        switch: Switch::UNSET,
         sampled: 0,
         storm: Storm::CALM,
         task: None,
@@ -156,9 +159,6 @@ impl Run {
         if self.tick_nanoseconds == 0 {
             self.sampled = self.tracks.iter().filter(|track| track.period != 0).count();
             self.load(env, cpu, identity)?;
-            let is_lone =
-                self.sampled == 1 && self.tracks.iter().all(|track| track.callback.is_none());
-            cpu.has_lone_sampler.store(is_lone, Relaxed);
         }
         cpu.wants_ticks.store(self.tick_nanoseconds != 0, Relaxed);
         cpu.tracks_tasks
@@ -216,7 +216,20 @@ impl Run {
         if let Some(apic) = identity.apic.filter(|_| armed != 0) {
             apic.arm_counter_nmi(env.hardware);
         }
+        self.choose_nmi_path(cpu);
         Ok(())
+    }
+
+    /// Opens or closes the quick NMI. It must follow any change of which counters run.
+    fn choose_nmi_path(&mut self, cpu: &Cpu) {
+        let is_lone = self.sampled == 1
+            && self
+                .tracks
+                .first()
+                .is_some_and(|track| track.callback.is_none());
+        let switch = self.bank.switch().filter(|_| is_lone);
+        self.switch = switch.unwrap_or(Switch::UNSET);
+        cpu.has_lone_sampler.store(switch.is_some(), Relaxed);
     }
 
     /// Loads a sampled counter with the rest of its period, and lets a counter run if it should.
@@ -255,6 +268,7 @@ impl Run {
             self.settle(env.hardware);
             self.suspend();
             cpu.armed.store(0, Relaxed);
+            cpu.has_lone_sampler.store(false, Relaxed);
             self.bank.release(env.hardware);
             // Cannot fail: the counters that the sampled tracks had are free again.
             let _ = self.load(env, cpu, identity);
@@ -340,6 +354,7 @@ impl Run {
             (track.left, track.stretch) = saved.unwrap_or((track.period, 0));
             self.resume(env.hardware, position);
         }
+        self.choose_nmi_path(cpu);
     }
 
     /// After [`Run::settle`], the total that a region's count of this track is taken from, and

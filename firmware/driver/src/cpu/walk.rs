@@ -134,7 +134,10 @@ fn walk_plain<K: Kernel, H>(
                 break 'frames;
             }
         }
-        if found > depth {
+        // SAFETY: `frame` has just been found in bounds.
+        let has_caller = || frame.is_multiple_of(WORD) && unsafe { read(frame + WORD) } != 0;
+        if found >= depth && (found > depth || has_caller()) {
+            found += 1;
             break;
         }
     }

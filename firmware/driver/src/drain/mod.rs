@@ -227,10 +227,28 @@ impl Drain {
                     return false;
                 }
                 entries -= 1;
-                self.send(env, control, pass);
+                self.send_sample_at_once(pass);
+                if !self.backlog.is_empty() || !self.held.bytes().is_empty() {
+                    self.send(env, control, pass);
+                }
             }
         }
         true
+    }
+
+    /// The common case of [`Drain::send`]: a sample with a known stack, and nothing due before it.
+    #[inline]
+    fn send_sample_at_once(&mut self, pass: &mut Pass<'_>) {
+        // While records are allowed, the last `send` has left nothing but the backlog.
+        if pass.records > 0
+            && self.held.bytes().is_empty()
+            && self.outbox.bytes_sealed < WINDOW_BYTES
+            && let Some(&sample) = self.backlog.front()
+            && self.stacks.is_defined(sample.stack)
+            && self.outbox.offer(&sample.to_record(), pass.line, pass.now)
+        {
+            self.count_as_sent(&sample);
+        }
     }
 
     /// Frames records until there are none, or the pass may send no more.
@@ -297,7 +315,12 @@ impl Drain {
         if let Some(node) = self.stacks.next_definition(sample.stack) {
             return self.held.set(&Record::StackNode(node));
         }
-        self.held.set_sample(sample);
+        self.held.set(&Record::Sample(*sample));
+        self.count_as_sent(sample);
+    }
+
+    #[inline]
+    fn count_as_sent(&mut self, sample: &Sample) {
         self.backlog.pop();
         if let Some(sent) = self.sent.get_mut(usize::from(sample.event())) {
             *sent = sent.wrapping_add(sample.weight());

@@ -18,10 +18,13 @@ const CODE_MARGIN: usize = 32 << 10;
 /// The most such words to keep from the top of a stack.
 const MAX_STACK_WORDS: usize = 4;
 
+/// The first nodes to be made hold the trunk that every stack hangs from.
+const TRUNK_NODES: usize = 128;
+
 /// More than one sample has ended in it.
-const SHARED: u8 = 1;
-const SENT: u8 = 2;
-const SENT_TWICE: u8 = 4;
+const SHARED: u8 = 4;
+/// How often it has been defined, up to three times.
+const SENDS: u8 = 3;
 /// It has been defined in the present window, and so have its ancestors.
 const CURRENT: u8 = 8;
 
@@ -63,7 +66,12 @@ impl Stacks {
     pub(super) fn new(arena: &mut Arena, bytes: usize, data_anchor: usize) -> Option<Self> {
         let count = (bytes / NODE_BYTES).min(Index::MAX.into());
         Some(Self {
-            nodes: arena.slice(count, |_| Some(Node::default()))?,
+            nodes: arena.slice(count, |_| {
+                Some(Node {
+                    kind: u8::MAX,
+                    ..Node::default()
+                })
+            })?,
             buckets: arena.slice(power_of_two_within(count), |_| Some(0))?,
             count: 0,
             base: 0,
@@ -126,8 +134,16 @@ impl Stacks {
 
     fn intern_walk(&mut self, mut node: Index, walk: &Walk<'_>, in_user: bool) -> Index {
         node = self.child(node, 0, walk.root);
-        for address in walk.returns.iter().rev() {
-            node = self.child(node, address.load(Relaxed), NodeKind::Return.pack());
+        let mut returns = walk.returns;
+        loop {
+            (node, returns) = self.retrace(node, returns);
+            let [inner @ .., address] = returns else {
+                break;
+            };
+            (node, returns) = (
+                self.child(node, address.load(Relaxed), NodeKind::Return.pack()),
+                inner,
+            );
         }
         // Keeping every word would make each sample's stack a new one.
         let span = &mut self.code[usize::from(in_user)];
@@ -160,6 +176,25 @@ impl Stacks {
             node = self.child(node, word, NodeKind::StackWord(slot).pack());
         }
         self.child(node, walk.interrupted, NodeKind::Interrupted.pack())
+    }
+
+    /// Goes down the path last taken from `index`, for as long as it matches the outermost of
+    /// `returns`. Gives the node reached, and the returns that are left.
+    #[inline(always)]
+    fn retrace<'a>(&self, mut index: Index, mut returns: &'a [Word]) -> (Index, &'a [Word]) {
+        let mut next = self
+            .nodes
+            .get(usize::from(index))
+            .map_or(0, |node| node.last_child);
+        // Node 0, which stands for no child, is of no kind.
+        while let [inner @ .., address] = returns
+            && let Some(node) = self.nodes.get(usize::from(next))
+            && node.address == address.load(Relaxed)
+            && node.kind == NodeKind::Return.pack()
+        {
+            (index, next, returns) = (next, node.last_child, inner);
+        }
+        (index, returns)
     }
 
     #[inline(always)]
@@ -215,6 +250,14 @@ impl Stacks {
         index
     }
 
+    /// Whether a sample with this stack can go out now.
+    #[inline]
+    pub(super) fn is_defined(&self, stack: u32) -> bool {
+        self.nodes
+            .get(stack.wrapping_sub(self.base) as usize)
+            .is_some_and(|node| node.flags & CURRENT != 0)
+    }
+
     /// The next definition that must go out before a sample with this stack, outermost first.
     #[inline]
     pub(super) fn next_definition(&mut self, stack: u32) -> Option<StackNode> {
@@ -240,13 +283,15 @@ impl Stacks {
         self.count.into()
     }
 
-    /// A second definition of a node, from 0, if it has had only one and losing that could lose
-    /// more than one sample.
+    /// Another definition of a node, from 0, if it has had few and losing them could lose more than
+    /// one sample.
     pub(super) fn repeat(&mut self, position: usize) -> Option<StackNode> {
         let index = position as Index + 1;
         let node = self.nodes.get(usize::from(index))?;
         let matters = node.flags & SHARED != 0 || node.last_child != 0;
-        (matters && node.flags & (SENT | SENT_TWICE) == SENT).then(|| self.define(index))?
+        let sends = node.flags & SENDS;
+        (matters && sends > 0 && (sends < 2 || position < TRUNK_NODES))
+            .then(|| self.define(index))?
     }
 
     fn define(&mut self, index: Index) -> Option<StackNode> {
@@ -258,11 +303,7 @@ impl Stacks {
             }
         };
         let node = self.nodes.get_mut(usize::from(index))?;
-        node.flags |= if node.flags & SENT == 0 {
-            SENT
-        } else {
-            SENT_TWICE
-        };
+        node.flags += u8::from(node.flags & SENDS < SENDS);
         Some(StackNode {
             id: id(index),
             parent: id(node.parent),

@@ -115,7 +115,9 @@ impl Line for Uart16550 {
             if self.read(LINE_STATUS) & FIFO_EMPTY == 0 {
                 break;
             }
-            burst.iter().for_each(|&byte| self.write(DATA, byte));
+            // A copy, which the compiler knows that no write changes.
+            let uart = *self;
+            burst.iter().for_each(|&byte| uart.write(DATA, byte));
             sent += burst.len();
         }
         sent

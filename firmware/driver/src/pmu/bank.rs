@@ -15,6 +15,9 @@ use super::{
 };
 use crate::Hardware;
 
+/// No erratum forbids arming a counter for this many events.
+pub(crate) const MAX_FLOOR: u32 = u8::MAX as u32;
+
 /// One held counter.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Counter {
@@ -109,8 +112,15 @@ impl Counter {
     #[inline]
     pub(crate) fn arm(&mut self, hardware: &impl Hardware, events: u32) {
         let loaded = events.max(self.floor.into());
+        self.arm_above_floor(hardware, loaded);
         self.late_by = loaded.wrapping_sub(events) as u8;
-        self.last = u64::from(loaded).wrapping_neg() & self.mask;
+    }
+
+    /// As [`Counter::arm`], for no fewer events than its floor.
+    #[inline]
+    pub(crate) fn arm_above_floor(&mut self, hardware: &impl Hardware, events: u32) {
+        self.late_by = 0;
+        self.last = u64::from(events).wrapping_neg() & self.mask;
         write(hardware, self.value_msr, self.last);
     }
 
@@ -164,6 +174,32 @@ impl Counter {
                 self.parked()
             },
         );
+    }
+}
+
+/// One register that freezes and thaws a whole bank.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Switch {
+    register: u32,
+    frozen: u64,
+    thawed: u64,
+}
+
+impl Switch {
+    pub(crate) const UNSET: Self = Self {
+        register: 0,
+        frozen: 0,
+        thawed: 0,
+    };
+
+    #[inline]
+    pub(crate) fn freeze(&self, hardware: &impl Hardware) {
+        write(hardware, self.register, self.frozen);
+    }
+
+    #[inline]
+    pub(crate) fn thaw(&self, hardware: &impl Hardware) {
+        write(hardware, self.register, self.thawed);
     }
 }
 
@@ -284,7 +320,7 @@ impl Bank {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     pub(crate) fn freeze(&self, hardware: &impl Hardware) {
         match self.global {
             Some(global) => write(hardware, global.control, self.others),
@@ -294,13 +330,30 @@ impl Bank {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     pub(crate) fn thaw(&self, hardware: &impl Hardware) {
         match self.global {
             Some(global) => write(hardware, global.control, self.thawed),
             None => self
                 .running()
                 .for_each(|counter| write(hardware, counter.control_msr, counter.control)),
+        }
+    }
+
+    /// The bank's switch, if it has one. It holds until the next [`Bank::set_running`].
+    pub(crate) fn switch(&self) -> Option<Switch> {
+        match (self.global, self.counters.as_slice()) {
+            (Some(global), _) => Some(Switch {
+                register: global.control,
+                frozen: self.others,
+                thawed: self.thawed,
+            }),
+            (None, [only]) if only.running => Some(Switch {
+                register: only.control_msr,
+                frozen: only.frozen,
+                thawed: only.control,
+            }),
+            _ => None,
         }
     }
 

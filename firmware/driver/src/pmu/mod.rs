@@ -8,6 +8,6 @@ mod program;
 mod registers;
 
 pub(crate) use allocate::Allocation;
-pub(crate) use bank::{Bank, any_overflowed};
+pub(crate) use bank::{Bank, MAX_FLOOR, Switch, any_overflowed};
 pub use detect::PmuInfo;
 pub(crate) use program::{MAX_PERIOD, Program};
