@@ -413,7 +413,7 @@ void barepmc_image_unloaded(barepmc_task task, size_t start);
 void barepmc_region_begin(struct barepmc_region *region, const char *name);
 
 // Ends a region, and logs what the running measurement counted in it, less the cost of measuring.
-// Up to 100 instructions of these two calls remain in it, or 400 on i686; `barepmc_counters` are exact.
+// A few dozen instructions of these two calls remain in it; `barepmc_counters` are exact.
 // Also writes the counts of the first `count` probes, which may be 0. Bit i of the result says
 // whether probe i has a count: not if events took turns or the region moved to another CPU.
 uint32_t barepmc_region_end(struct barepmc_region *region, uint64_t *counts, size_t count);

@@ -112,12 +112,13 @@ pub unsafe extern "C" fn barepmc_region_begin(region: *mut barepmc_region, name:
     unsafe {
         // Measuring the name comes first, so that it is not counted.
         (&raw mut (*region).name).write(abi::text(name));
-        (&raw mut (*region).start).write(profiler().begin_region());
+        (&raw mut (*region).start).write(Default::default());
+profiler().begin_region_at(&mut (*region).start);
     }
 }
 
 /// Ends a region, and logs what the running measurement counted in it, less the cost of measuring.
-/// Up to 100 instructions of these two calls remain in it, or 400 on i686; `barepmc_counters` are exact.
+/// A few dozen instructions of these two calls remain in it; `barepmc_counters` are exact.
 /// Also writes the counts of the first `count` probes, which may be 0. Bit i of the result says
 /// whether probe i has a count: not if events took turns or the region moved to another CPU.
 #[unsafe(no_mangle)]

@@ -146,7 +146,7 @@ pub(crate) struct Cpu {
     pub(crate) tracks_tasks: AtomicBool,
     /// Whether the NMI timer's ticks are passed on to this CPU.
     pub(crate) wants_ticks: AtomicBool,
-    /// Whether each [`Track::region_cost`] is known.
+    /// Whether each [`Track::region_costs`] is known.
     pub(crate) regions_calibrated: AtomicBool,
     statistics: Statistics,
     state: AtomicU8,

@@ -21,8 +21,8 @@ pub(crate) struct Track {
     /// The event's position in the measurement.
     pub(crate) event: u8,
     pub(crate) total: u64,
-    /// What an empty region counts.
-    pub(crate) region_cost: u64,
+    /// What an empty region counts, and what one adds to a region around it.
+    pub(crate) region_costs: [u64; 2],
     pub(super) results: &'static Results,
     pub(super) program: Program,
     pub(super) callback: Option<Callback>,
@@ -63,7 +63,7 @@ impl Track {
         Self {
             event,
             total: 0,
-            region_cost: 0,
+            region_costs: [0; 2],
             results: &cpu.results[usize::from(event) % MAX_EVENTS],
             program,
             callback,

@@ -78,16 +78,25 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
     /// cost of measuring. Regions may nest. With no measurement it only runs `work`.
     #[inline(always)]
     pub fn region<R>(&self, name: &str, work: impl FnOnce() -> R) -> R {
-        let start = self.begin_region();
+        let mut start = RegionStart::default();
+        self.begin_region_at(&mut start);
         let result = pinned(work);
         self.end_region(&start, name);
         result
     }
 
     /// Begins a region that is not a closure, or whose counts the kernel wants.
-    #[inline(never)]
+    #[inline(always)]
     pub fn begin_region(&self) -> RegionStart {
         let mut start = RegionStart::default();
+        self.begin_region_at(&mut start);
+        start
+    }
+
+    /// As [`Profiler::begin_region`], in place, so that no copy of `start` falls within the region.
+    #[inline(never)]
+    pub fn begin_region_at(&self, start: &mut RegionStart) {
+        (start.measurement, start.known) = (0, 0);
         if let Some(env) = self.env().filter(|_| self.is_measuring()) {
             self.calibrate_once();
             env.with_run(|cpu, run| {
@@ -95,7 +104,6 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
                     .for_each(|run| start.take(env.hardware, cpu, run))
             });
         }
-        start
     }
 
     /// Ends a region and logs it. Names are cut to 64 bytes, and an empty one is not logged.
@@ -111,17 +119,19 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
             };
             let mut end = RegionStart::default();
             end.take(env.hardware, cpu, run);
-            // Each mark of a nested region costs about what an empty region does.
             let undisturbed = (start.cpu, start.turn) == (end.cpu, end.turn);
-            let marks = if undisturbed {
-                end.marks.wrapping_sub(start.marks)
+            let nested = if undisturbed {
+                end.marks.wrapping_sub(start.marks) / 2
             } else {
-                1
+                0
             };
             for track in &run.tracks {
                 let event = usize::from(track.event) % MAX_EVENTS;
                 let value = start.count_to(&end, event).map(|count| {
-                    count.saturating_sub(track.region_cost.saturating_mul(marks.into()))
+                    let [own, each_nested] = track.region_costs;
+                    count
+                        .saturating_sub(own)
+                        .saturating_sub(each_nested.saturating_mul(nested.into()))
                 });
                 counts.counts[event] = value.unwrap_or(0);
                 counts.known |= u16::from(value.is_some()) << event;
@@ -142,7 +152,7 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
         counts
     }
 
-    /// Finds what an empty region counts on this CPU: the least of a few, since caches start cold.
+    /// Finds what measuring costs on this CPU: first an empty region, and then one within another.
     #[inline(never)]
     fn calibrate_once(&self) {
         let Some(env) = self.env() else { return };
@@ -153,25 +163,43 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
             return;
         };
         cpu.regions_calibrated.store(true, Relaxed);
-        let mut least = [u64::MAX; MAX_EVENTS];
-        for _ in 0..4 {
-            let start = self.begin_region();
-            pinned(|| ());
-            let cost = self.end_region(&start, "");
-            for (event, least) in least.iter_mut().enumerate() {
-                *least = cost.get(event).map_or(*least, |cost| cost.min(*least));
-            }
-        }
-        env.with_run(
-            |now_on, run| match run.filter(|_| now_on.index == cpu.index) {
-                Some(run) => {
-                    for track in &mut run.tracks {
-                        let cost = least[usize::from(track.event) % MAX_EVENTS];
-                        track.region_cost = if cost == u64::MAX { 0 } else { cost };
-                    }
+        let costs = [
+            Self::count_region::<false> as fn(&Self) -> RegionCounts,
+            Self::count_region::<true>,
+        ];
+        for (kind, count) in costs.into_iter().enumerate() {
+            // The least of a few, since caches start cold.
+            let mut least = [u64::MAX; MAX_EVENTS];
+            for _ in 0..4 {
+                let cost = count(self);
+                for (event, least) in least.iter_mut().enumerate() {
+                    *least = cost.get(event).map_or(*least, |cost| cost.min(*least));
                 }
-                None => cpu.regions_calibrated.store(false, Relaxed),
-            },
-        );
+            }
+            env.with_run(
+                |now_on, run| match run.filter(|_| now_on.index == cpu.index) {
+                    Some(run) => {
+                        for track in &mut run.tracks {
+                            let cost = least[usize::from(track.event) % MAX_EVENTS];
+                            // A second calibration measures what the first has left.
+                            track.region_costs[kind % 2] += if cost == u64::MAX { 0 } else { cost };
+                        }
+                    }
+                    None => cpu.regions_calibrated.store(false, Relaxed),
+                },
+            );
+        }
+    }
+
+    #[inline(never)]
+    fn count_region<const NESTED: bool>(&self) -> RegionCounts {
+        let mut start = RegionStart::default();
+        self.begin_region_at(&mut start);
+        pinned(|| {
+            if NESTED {
+                self.region("", || ())
+            }
+        });
+        self.end_region(&start, "")
     }
 }
