@@ -28,7 +28,7 @@ pub struct Args {
     #[arg(value_name = "SPEC")]
     specs: Vec<String>,
 
-    /// p6, k7, core2, corei7, atom, or a finer name such as pentium-m, skylake or zen4 [default: core2]
+    /// p6, k7, core2, corei7, atom, or a finer name such as pentium-m, skylake or zen4 [default: corei7]
     #[arg(long, visible_alias = "cpu", value_parser = Family::named)]
     pmu: Option<Family>,
 
@@ -288,7 +288,8 @@ pub fn run(args: Args) -> Result<()> {
     let some = |pmus: &[Pmu]| pmus.iter().copied().map(Some).collect::<Vec<_>>();
     let family = match &args.pmu {
         Some(Family(pmus)) => some(pmus),
-        None if args.event_files.is_empty() => some(&[Pmu::Core2]),
+        // The PMU that is emulated by default, so that what is listed can be measured.
+        None if args.event_files.is_empty() => some(&[Pmu::Nehalem]),
         None => vec![None],
     };
     // With no PMU named, a spec may be for any.
@@ -296,7 +297,7 @@ pub fn run(args: Args) -> Result<()> {
         Some(_) => family.clone(),
         None => [
             family.clone(),
-            some(&[Pmu::Pentium3, Pmu::Nehalem]),
+            some(&[Pmu::Core2, Pmu::Pentium3]),
             some(Pmu::ALL),
         ]
         .concat(),
@@ -338,7 +339,7 @@ pub fn run(args: Args) -> Result<()> {
     match (&args.pmu, usual_pmu) {
         (None, Some(pmu)) if rows.iter().any(|row| row.pmu == usual_pmu) => {
             term::note(format!(
-                "encodings are for {pmu}; choose another PMU with --pmu"
+                "encodings are for {pmu}; choose another PMU with --cpu"
             ));
         }
         (Some(_), Some(pmu))

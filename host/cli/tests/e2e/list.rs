@@ -112,3 +112,11 @@ fn an_event_file_adds_names_whose_descriptions_stay_text() {
         .exits(1)
         .says("absent.json");
 }
+
+#[test]
+fn the_default_pmu_is_the_one_that_is_emulated_by_default() {
+    let sandbox = Sandbox::new();
+    let list = |options| sandbox.run(&format!("list dc-misses {options}")).succeeds();
+    let unnamed = list("").says("encodings are for nehalem");
+    assert_eq!(unnamed.stdout, list("--cpu corei7").stdout);
+}
