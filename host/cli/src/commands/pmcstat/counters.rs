@@ -19,7 +19,7 @@ const OPTIONS: [(&str, Option<&str>, &str); 12] = [
     ("d", None, "Toggle measuring the tasks' descendants too"),
     ("E", None, "Toggle printing each task's count when it exits"),
     ("N", None, "Toggle call chains, which are on at first"),
-    ("U", None, "No effect: a chain from the kernel always goes on into ring 3"),
+    ("U", None, "No effect: chains go on into ring 3 whenever the kernel gives the user's registers"),
     ("W", None, "Toggle printing a task's count each time that it leaves a CPU"),
 ];
 
