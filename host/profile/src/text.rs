@@ -60,16 +60,55 @@ pub fn percent(part: u64, whole: u64) -> f64 {
     }
 }
 
-/// A function's name within about `width` characters, if leaving out generic arguments can do
-/// that. The most deeply nested go first.
-pub fn abridged(name: &str, width: usize) -> Cow<'_, str> {
-    let mut short = Cow::Borrowed(name);
-    for levels in (0..4).rev() {
+/// A function's name within about `width` characters, if leaving out a method's trait and then
+/// generic arguments can do that. The most deeply nested go first.
+pub fn abridged(name: &str, width: usize) -> String {
+    let mut short = as_path(name, false);
+    if short.chars().count() <= width {
+        return short;
+    }
+    let path = as_path(name, true);
+    for levels in (0..=4).rev() {
         if short.chars().count() > width {
-            short = without_arguments(name, levels, "<…>").into();
+            short = without_arguments(&path, levels, "<…>");
         }
     }
     short
+}
+
+/// Rust's `<a::B>::f` as `a::B::f` and, with `drop_trait`, `<&a::B as C>::f` too. A type that is no
+/// path, such as `[u8]` or `T`, says too little alone and keeps its brackets and trait.
+pub(crate) fn as_path(name: &str, drop_trait: bool) -> String {
+    /// Bounds the recursion, whatever an ELF file holds.
+    const LONGEST_TYPE: usize = 512;
+    let split = || {
+        let rest = name.strip_prefix('<')?;
+        let (mut depth, mut end_of_type) = (0usize, None);
+        for (at, c) in rest.char_indices() {
+            match c {
+                '<' => depth += 1,
+                '>' if rest[..at].ends_with('-') => {}
+                '>' if depth > 0 => depth -= 1,
+                '>' if end_of_type.is_some() && !drop_trait => break,
+                '>' => return Some((&rest[..end_of_type.unwrap_or(at)], &rest[at + 1..])),
+                ' ' if depth == 0 && rest[at..].starts_with(" as ") => end_of_type = Some(at),
+                _ => {}
+            }
+        }
+        None
+    };
+    let path = split().and_then(|(owner, method)| {
+        let owner = owner.trim_start_matches("&mut ").trim_start_matches('&');
+        // A type declared in a method starts with that method's name.
+        let owner = match owner.len() > LONGEST_TYPE {
+            true => owner.to_owned(),
+            false => as_path(owner, drop_trait),
+        };
+        let is_word = |word: &str| word.chars().all(|c| c == '_' || c.is_alphanumeric());
+        let is_path = owner.split_once("::").is_some_and(|it| is_word(it.0));
+        (is_path && method.starts_with("::")).then(|| owner + method)
+    });
+    path.unwrap_or_else(|| name.to_owned())
 }
 
 /// `name` with `mark` in place of each list of generic arguments that lies within `levels` others.
@@ -144,9 +183,24 @@ mod tests {
     fn long_names_lose_their_innermost_arguments_first() {
         let name = "<a::B<c::D<fn() -> u8>> as e::F>::get::<u16>";
         assert_eq!(abridged(name, 44), name);
-        assert_eq!(abridged(name, 43), "<a::B<c::D<…>> as e::F>::get::<u16>");
-        assert_eq!(abridged(name, 10), "<a::B<…> as e::F>::get<…>");
+        assert_eq!(abridged(name, 43), "a::B<c::D<fn() -> u8>>::get::<u16>");
+        assert_eq!(abridged(name, 30), "a::B<c::D<…>>::get::<u16>");
+        assert_eq!(abridged(name, 10), "a::B<…>::get<…>");
         assert_eq!(abridged("operator<<(int, int)", 10), "operator<<(int, int)");
+    }
+
+    #[test]
+    fn methods_read_as_paths() {
+        assert_eq!(abridged("<a::B>::get", 72), "a::B::get");
+        for (name, expected) in [
+            ("<&mut a::B as c::D>::get", "a::B::get"),
+            ("<<a::B as c::D>::f::E as c::G>::get", "a::B::f::E::get"),
+            ("<u8 as c::D>::get", "<u8 as c::D>::get"),
+            ("<[a::B]>::get", "<[a::B]>::get"),
+            ("<a::B", "<a::B"),
+        ] {
+            assert_eq!(abridged(name, 0), expected);
+        }
     }
 
     #[test]

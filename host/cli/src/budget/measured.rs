@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use barepmc_profile::analysis::{Label, View};
+use barepmc_profile::analysis::{Inlining, Label, View};
 use barepmc_profile::recording::{Cause, Recording};
 use barepmc_profile::{Filter, SymbolOptions, Symbolizer};
 use barepmc_wire::{Code, Error, Region, Source, Vendor};
@@ -127,7 +127,7 @@ impl Measured {
             ..SymbolOptions::default()
         })?;
         let view = View {
-            inline: false,
+            inlining: Inlining::None,
             ..View::default()
         };
         let is_drain = |label: &Label| {

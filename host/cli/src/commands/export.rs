@@ -82,14 +82,12 @@ impl Args {
     fn check(&self) -> anyhow::Result<()> {
         use Format::{Callgrind, Firefox, Flamegraph, Folded, Gprof, Perf};
         let named = &[Folded, Flamegraph, Firefox][..];
+        let framed = &[Folded, Flamegraph, Firefox, Callgrind][..];
         for (given, option, formats) in [
             (!self.group.is_empty(), "--group", named),
             (self.naming.by != By::Function, "--by", named),
-            (
-                self.naming.no_inline,
-                "--no-inline",
-                &[Folded, Flamegraph, Firefox, Callgrind],
-            ),
+            (self.naming.no_inline, "--no-inline", framed),
+            (self.naming.all_inline, "--all-inline", framed),
             (self.title.is_some(), "--title", &[Flamegraph]),
             (self.map.is_some(), "--map", &[Gprof]),
         ] {
@@ -144,7 +142,7 @@ pub fn write(profile: &Profile, args: &Args) -> anyhow::Result<()> {
             };
             flamegraph::write(&profile.chains_under(event, view, &groups), &heading, out)
         }
-        Format::Callgrind => callgrind::write(profile, view.inline, out),
+        Format::Callgrind => callgrind::write(profile, view.inlining, out),
         Format::Firefox => firefox::write(profile, view, &groups, out),
         Format::Perf => perf::write(profile, out),
         Format::Addresses => addresses::write(profile, one_event(profile), out),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 use barepmc_profile::Profile;
-use barepmc_profile::analysis::{Direction, Group};
+use barepmc_profile::analysis::{Direction, Group, Inlining, View};
 use barepmc_profile::format::report;
 
 use crate::reading::{self, By, GroupBy, Naming, Selection, Symbols};
@@ -20,7 +20,7 @@ Examples:
   barepmc report --by line --group cpu --interrupts off";
 
 /// The rows of a table in text, and the least percentage for a branch of a tree, unless told.
-const DEFAULT_LIMIT: usize = 40;
+const DEFAULT_LIMIT: usize = 20;
 const DEFAULT_TREE_THRESHOLD: f64 = 0.5;
 
 /// The order of a table.
@@ -60,7 +60,7 @@ pub struct Args {
     #[arg(long, value_name = "PERCENT", value_parser = reading::percentage)]
     pub threshold: Option<f64>,
 
-    /// Show at most this many rows of a table, or all for 0 [default: 40 in text, else 0]
+    /// Show at most this many rows of a table, or all for 0 [default: 20 in text, else 0]
     #[arg(long, value_name = "N", conflicts_with = "tree")]
     pub limit: Option<usize>,
 
@@ -122,11 +122,19 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         term::warn(reading::NO_LINES);
     }
     if let Some(name) = &args.function {
-        let mut chains = profile
-            .events
-            .iter()
-            .map(|it| profile.chains(it, args.naming.view()));
-        if !chains.any(|chains| chains.rows().iter().any(|row| row.label.is_called(name))) {
+        let is_in = |view| {
+            let mut chains = profile.events.iter().map(|it| profile.chains(it, view));
+            chains.any(|chains| chains.rows().iter().any(|row| row.label.is_called(name)))
+        };
+        let view = args.naming.view();
+        if !is_in(view) {
+            let inlining = Inlining::All;
+            if is_in(View { inlining, ..view }) {
+                bail!(
+                    "`{name}` is inlined, and its samples are charged to its callers\n\
+                     help: --all-inline shows it"
+                );
+            }
             bail!(
                 "no sampled function is called `{name}`\n\
                  help: `barepmc report --limit 0` lists them; the end of a path is enough"

@@ -6,7 +6,7 @@ mod selection;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use barepmc_profile::analysis::{Detail, Group, View};
+use barepmc_profile::analysis::{Detail, Group, Inlining, View};
 use barepmc_profile::{Profile, SymbolOptions, Symbolizer, recording};
 
 pub use output::write_to;
@@ -66,6 +66,10 @@ pub struct Naming {
     /// Charge inlined code to the function that holds it
     #[arg(long)]
     pub no_inline: bool,
+
+    /// Also show short and branchless inlined functions, whose shares are mostly skid
+    #[arg(long, conflicts_with = "no_inline")]
+    pub all_inline: bool,
 }
 
 impl Naming {
@@ -77,8 +81,12 @@ impl Naming {
             By::Offset => Detail::Offset,
             By::Image => Detail::Image,
         };
-        let inline = !self.no_inline;
-        View { detail, inline }
+        let inlining = match (self.no_inline, self.all_inline) {
+            (true, _) => Inlining::None,
+            (_, true) => Inlining::All,
+            _ => Inlining::Substantial,
+        };
+        View { detail, inlining }
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::bail;
 use barepmc_profile::analysis::Detail;
 use barepmc_profile::recording::Recording;
-use barepmc_profile::text::percent;
+use barepmc_profile::text::{NAME_WIDTH, abridged, percent};
 use barepmc_profile::{Filter, SymbolOptions, Symbolizer};
 use ratatui::termion::event::Key;
 
@@ -184,7 +184,7 @@ impl Top {
                 out,
                 "{own:>6.1}% {total:>6.1}% {:>11}  {}",
                 grouped(row.own),
-                row.name
+                abridged(&row.name, NAME_WIDTH)
             )?;
         }
         writeln!(out)?;

@@ -26,22 +26,27 @@ pub enum Detail {
     Image,
 }
 
+/// Which inlined functions are frames of their own. The rest are a part of their callers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Inlining {
+    /// None.
+    None,
+    /// All but short or branchless ones, whose samples come from the code before them. Source lines
+    /// are finer still, so [`Detail::Line`] shows all.
+    #[default]
+    Substantial,
+    /// All that the debug information gives.
+    All,
+}
+
 /// How addresses are named.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct View {
     /// What samples are charged to.
     pub detail: Detail,
-    /// Whether an inlined function is a frame of its own, or a part of the one that holds it.
-    pub inline: bool,
-}
-
-impl Default for View {
-    fn default() -> Self {
-        Self {
-            detail: Detail::Function,
-            inline: true,
-        }
-    }
+    /// Which inlined functions are frames of their own.
+    pub inlining: Inlining,
 }
 
 /// A property by which samples can be set apart.
@@ -304,8 +309,11 @@ pub(crate) fn labels_of(catalog: &Catalog, site: &Site, view: View) -> Vec<Label
     };
     let function = |frame: &Frame| catalog[frame.function].name.to_string();
     let each_frame = |name: &dyn Fn(&Frame) -> String| {
-        let shown = if view.inline { usize::MAX } else { 1 };
-        let frames = site.frames.iter().take(shown).enumerate();
+        let inlining = match (view.detail, view.inlining) {
+            (Detail::Line, Inlining::Substantial) => Inlining::All,
+            (_, inlining) => inlining,
+        };
+        let frames = site.shown_frames(inlining).iter().enumerate();
         frames
             .map(|(depth, it)| label(name(it), depth > 0))
             .collect()

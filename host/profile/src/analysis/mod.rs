@@ -6,7 +6,7 @@ mod diff;
 mod tree;
 
 pub use annotate::{Annotation, Instruction, Location, Subject};
-pub use chains::{Chains, Detail, Group, Label, Row, View};
+pub use chains::{Chains, Detail, Group, Inlining, Label, Row, View};
 pub(crate) use chains::{labels_of, short_path};
 pub use diff::{Change, Cost, Difference, diff};
 pub use tree::{Direction, Node, TreeOptions};

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::{Chains, Label};
-use crate::text::{percent, without_arguments};
+use crate::text::{as_path, percent, without_arguments};
 
 /// Which way a tree grows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,13 +46,22 @@ pub struct Node<'a> {
 
 impl Label {
     /// Whether `name` is this label's name, or its end after a `::`, with or without generic
-    /// arguments and C++ parameters.
+    /// arguments, a method's trait and C++ parameters.
     pub fn is_called(&self, name: &str) -> bool {
         is_called(&self.name, name)
     }
 }
 
 pub(crate) fn is_called(full: &str, name: &str) -> bool {
+    // A table may have shown the name with `<…>` in it.
+    let name = match name.contains('…') {
+        true => without_arguments(name, 0, ""),
+        false => name.to_owned(),
+    };
+    ends_in(full, &name) || ends_in(&as_path(full, true), &name)
+}
+
+fn ends_in(full: &str, name: &str) -> bool {
     let plain = without_arguments(full, 0, "");
     let bare = plain
         .rsplit_once('(')
@@ -109,5 +118,22 @@ impl Chains {
             }
         }
         nodes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_called;
+    use crate::text::abridged;
+
+    #[test]
+    fn a_function_is_found_by_any_name_that_a_table_shows() {
+        let full = "<&mut a::B<c::D<u8>> as e::F>::get::<u16>";
+        for width in 0..=full.len() {
+            let shown = abridged(full, width);
+            assert!(is_called(full, &shown), "{shown}");
+        }
+        assert!(is_called(full, "B::get") && is_called(full, "get"));
+        assert!(!is_called(full, "D::get") && !is_called(full, "et"));
     }
 }

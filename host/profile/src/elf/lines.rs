@@ -1,6 +1,6 @@
 //! Source lines and inlined calls, from DWARF.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, ops::Range};
 
 use gimli::{Reader as _, Section as _};
 
@@ -31,6 +31,25 @@ impl Lines {
     /// first frame would be taken for the outermost.
     pub fn frames(&self, address: LinkAddress) -> Vec<SourceFrame> {
         self.try_frames(address).unwrap_or_default()
+    }
+
+    /// The code of each copy of a function that is inlined at `address`, innermost first.
+    pub fn inlined_copies(&self, address: LinkAddress) -> gimli::Result<Vec<Vec<Range<u64>>>> {
+        let mut copies = Vec::new();
+        let Some(unit) = self.0.find_dwarf_and_unit(address.0).skip_all_loads() else {
+            return Ok(copies);
+        };
+        let mut found = self.0.find_frames(address.0).skip_all_loads()?;
+        while let Some(offset) = found.next()?.and_then(|frame| frame.dw_die_offset) {
+            let (mut ranges, mut copy) = (unit.die_ranges(&unit.entry(offset)?)?, Vec::new());
+            while let Some(range) = ranges.next()? {
+                copy.push(range.begin..range.end);
+            }
+            copies.push(copy);
+        }
+        // The last is the function that holds them.
+        copies.pop();
+        Ok(copies)
     }
 
     fn try_frames(&self, address: LinkAddress) -> gimli::Result<Vec<SourceFrame>> {

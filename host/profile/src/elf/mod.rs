@@ -3,6 +3,7 @@
 mod demangle;
 mod layout;
 mod lines;
+mod skid;
 mod symbols;
 mod unwind;
 

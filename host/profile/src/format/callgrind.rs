@@ -12,6 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     Profile,
+    analysis::Inlining,
     profile::{Catalog, Frame, FunctionId, Site},
     text::file_name,
 };
@@ -36,7 +37,7 @@ fn position<'a>(site: &Site, frame: &'a Frame) -> Position<'a> {
 }
 
 /// The costs of each function, and those of the root under `None`.
-fn gather(profile: &Profile, inline: bool) -> BTreeMap<Option<FunctionId>, Costs<'_>> {
+fn gather(profile: &Profile, inlining: Inlining) -> BTreeMap<Option<FunctionId>, Costs<'_>> {
     let catalog = &*profile.catalog;
     let zeros = || vec![0; profile.events.len()];
     let mut functions = BTreeMap::<_, Costs>::new();
@@ -45,7 +46,7 @@ fn gather(profile: &Profile, inline: bool) -> BTreeMap<Option<FunctionId>, Costs
             let mut seen = FxHashSet::default();
             let (mut caller, mut at) = (None, (0, UNKNOWN, 0));
             for site in catalog[stack].sites.iter().map(|&site| &catalog[site]) {
-                for frame in site.frames.iter().take(if inline { usize::MAX } else { 1 }) {
+                for frame in site.shown_frames(inlining) {
                     let outermost = seen.insert(frame.function);
                     if outermost || caller == Some(frame.function) {
                         let calls = &mut functions.entry(caller).or_default().calls;
@@ -92,8 +93,8 @@ fn object(catalog: &Catalog, function: Option<FunctionId>) -> String {
     }
 }
 
-/// Writes all of `profile`'s events, in samples. With `inline`, inlined functions appear as calls.
-pub fn write(profile: &Profile, inline: bool, out: &mut dyn Write) -> io::Result<()> {
+/// Writes all of `profile`'s events, in samples. Inlined functions appear as calls.
+pub fn write(profile: &Profile, inlining: Inlining, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "# callgrind format\nversion: 1\ncreator: barepmc")?;
     writeln!(out, "cmd: {}", profile.kernel_name())?;
     writeln!(out, "desc: Source: {}", profile.description())?;
@@ -112,7 +113,7 @@ pub fn write(profile: &Profile, inline: bool, out: &mut dyn Write) -> io::Result
     writeln!(out, "summary:{}", columns(&totals))?;
 
     let catalog = &*profile.catalog;
-    let functions = gather(profile, inline);
+    let functions = gather(profile, inlining);
     let home = |function| functions[&function].home.unwrap_or((0, UNKNOWN, 0));
     let name = |function: Option<FunctionId>| function.map_or("[all]", |it| &catalog[it].name);
     let (mut objects, mut files, mut names) =

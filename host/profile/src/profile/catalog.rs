@@ -4,7 +4,10 @@ use std::{ops::Index, rc::Rc};
 
 use barepmc_wire::WalkEnd;
 
-use crate::elf::{Elf, LinkAddress, Symbol};
+use crate::{
+    analysis::Inlining,
+    elf::{Elf, LinkAddress, Symbol},
+};
 
 /// Declares the index type of one of the catalog's tables.
 macro_rules! id {
@@ -121,6 +124,8 @@ pub(crate) struct Site {
     pub kind: SiteKind,
     /// The function that holds the address, then those inlined into it. Never empty.
     pub frames: Vec<Frame>,
+    /// How many of the last frames are too slight to be charged with a sample.
+    pub frames_within_skid: usize,
 }
 
 impl Site {
@@ -128,6 +133,20 @@ impl Site {
     pub fn instruction(&self) -> LinkAddress {
         let back = u64::from(self.kind == SiteKind::Return);
         LinkAddress(self.address.0.wrapping_sub(back))
+    }
+
+    /// The frames that `inlining` shows. Never empty.
+    pub fn shown_frames(&self, inlining: Inlining) -> &[Frame] {
+        let count = match inlining {
+            Inlining::None => 1,
+            Inlining::Substantial => self
+                .frames
+                .len()
+                .saturating_sub(self.frames_within_skid)
+                .max(1),
+            Inlining::All => self.frames.len(),
+        };
+        &self.frames[..count]
     }
 
     pub fn innermost(&self) -> &Frame {

@@ -264,8 +264,13 @@ impl Tables {
             load_offset: place.load_offset,
             kind,
             frames: Vec::new(),
+            frames_within_skid: 0,
         };
         let elf = self.catalog.elf(place.binary);
+        // A return address has no skid.
+        if let (Some(elf), SiteKind::Interrupted) = (elf, kind) {
+            site.frames_within_skid = elf.frames_within_skid(site.address);
+        }
         let mut frames = elf.map_or_else(Vec::new, |elf| elf.frames(site.instruction()));
         frames.resize(frames.len().max(1), Default::default());
         for frame in frames {

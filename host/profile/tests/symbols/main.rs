@@ -11,7 +11,9 @@ use std::{
 };
 
 use barepmc_profile::{
-    Filter, Profile, SymbolError, SymbolOptions, Symbolizer, analysis::View, recording::Recording,
+    Filter, Profile, SymbolError, SymbolOptions, Symbolizer,
+    analysis::{Inlining, View},
+    recording::Recording,
 };
 
 /// Runs a program with `words`, split at spaces, and `paths`, and gives its output.
@@ -60,7 +62,11 @@ fn profile(recording: &Recording, options: SymbolOptions) -> Result<Profile, Sym
 
 /// Each chain as `outer;inner`, with its samples.
 fn chains(profile: &Profile) -> BTreeMap<String, u64> {
-    let chains = profile.chains(&profile.events[0], View::default());
+    let view = View {
+        inlining: Inlining::All,
+        ..View::default()
+    };
+    let chains = profile.chains(&profile.events[0], view);
     let folded = chains.iter().map(|(chain, samples)| {
         let names: Vec<_> = chain.map(|label| label.name.as_str()).collect();
         (names.join(";"), samples)

@@ -150,7 +150,7 @@ impl Conversions {
         })?;
         write(&self.graph, &|out| report::write(&profile, &graph, out))?;
         write(&self.callgrind, &|out| {
-            callgrind::write(&profile, true, out)
+            callgrind::write(&profile, self.naming().view().inlining, out)
         })?;
         write(&self.addresses, &|out| {
             events().try_for_each(|event| addresses::write(&profile, event, out))

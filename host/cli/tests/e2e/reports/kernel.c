@@ -8,6 +8,8 @@ KEEP void barepmc_code_anchor(void) {}
 
 static inline __attribute__((always_inline)) void helper(void) {
     MARK(in_helper);
+    /* Its length and its branch earn it a row of its own. */
+    __asm__ volatile("jz 1f; .rept 13; movl $1, %%eax; .endr; 1:" ::: "eax");
 }
 
 KEEP void hot(void) {
@@ -36,4 +38,24 @@ KEEP void _start(void) {
     MARK(from_start);
     recurse();
     MARK(into_recursion);
+}
+
+static inline __attribute__((always_inline)) void tiny(void) {
+    MARK(in_tiny);
+    __asm__ volatile("jz 1f; nop; 1:");
+}
+
+static inline __attribute__((always_inline)) void branchless(void) {
+    __asm__ volatile("in_branchless: .rept 200; nop; .endr");
+}
+
+static inline __attribute__((always_inline)) void tiny_loop(void) {
+    __asm__ volatile("in_tiny_loop: nop; jnz in_tiny_loop");
+}
+
+KEEP void holder(void) {
+    barepmc_code_anchor();
+    tiny();
+    branchless();
+    tiny_loop();
 }

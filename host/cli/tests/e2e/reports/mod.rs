@@ -78,6 +78,49 @@ fn samples_can_be_charged_to_lines_addresses_offsets_and_images() {
 }
 
 #[test]
+fn short_or_branchless_inlined_code_is_charged_to_its_caller_unless_it_loops() {
+    for width in ["-m32", "-m64"] {
+        let known = Known::kernel(width);
+        let mut stream = known.stream(1000);
+        stream.sample(&known.chain("in_tiny"), 600);
+        stream.sample(&known.chain("in_branchless"), 100);
+        stream.sample(&known.chain("in_tiny_loop"), 300);
+        known.save("barepmc.data", &mut stream);
+        let run = |words: &str| known.run(words).succeeds();
+        let table = |words| rows(&run(words).json()["events"][0]);
+        assert_eq!(
+            table("report --json"),
+            json!([["holder", 700, 1000], ["tiny_loop", 300, 300]])
+        );
+        assert_eq!(
+            table("report --json --all-inline"),
+            json!([
+                ["tiny", 600, 600],
+                ["tiny_loop", 300, 300],
+                ["branchless", 100, 100],
+                ["holder", 0, 1000]
+            ])
+        );
+        run("export --format folded").prints("holder 700\nholder;tiny_loop 300\n");
+        assert!(!run("export --format callgrind").stdout.contains(" tiny\n"));
+        run("export --format callgrind --all-inline").prints(" tiny\n");
+        run("report --by line").prints(&format!(":{} tiny ", line_of("MARK(in_tiny)")));
+        known.run("report -f tiny").exits(1).says("--all-inline");
+    }
+}
+
+#[test]
+fn a_threshold_that_hides_everything_says_so() {
+    let known = Known::recorded();
+    for shape in ["", "--callers"] {
+        let report = known.run(&format!("report -e instructions --threshold 95 {shape}"));
+        report
+            .succeeds()
+            .prints("nothing reaches the threshold of 95%");
+    }
+}
+
+#[test]
 fn trees_follow_callers_and_callees_within_their_limits() {
     let known = Known::recorded();
     let tree = |options: &str| {

@@ -21,6 +21,15 @@ fn split(model: &str) {
     assert_whole_split(&report["events"][0]);
 }
 
+/// The `p6` model is a Pentium III. This is the Pentium II, which has no SSE.
+#[test]
+fn split_on_a_pentium_2() {
+    let words = "--demo split --cpu p6 -e instructions -- -cpu pentium2";
+    let report = Recording::of(words).whole_report("");
+    assert!(report["cpu"].as_str().unwrap().ends_with("model 0x5"));
+    assert_whole_split(&report["events"][0]);
+}
+
 on_every_model!(masked);
 fn masked(model: &str) {
     let recording = Recording::of(&format!(
@@ -124,6 +133,9 @@ fn mix_shows_its_crates() {
         );
     }
     assert!(functions.iter().any(|row| row["inlined"] == true));
+    let hottest = functions[0]["name"].as_str().unwrap();
+    // Not one of the branchless steps that are inlined into it.
+    assert_eq!(hottest, "sha2::sha256::soft::compress");
 }
 
 #[test]

@@ -58,7 +58,7 @@ fn losses(profile: &Profile) -> String {
 }
 
 fn title(label: &Label, show_image: bool) -> String {
-    let mut title = abridged(&label.name, NAME_WIDTH).into_owned();
+    let mut title = abridged(&label.name, NAME_WIDTH);
     if label.inlined {
         title += " (inlined)";
     }
@@ -82,6 +82,15 @@ fn count_width(samples: u64) -> usize {
     grouped(samples).len().max("samples".len())
 }
 
+fn explain_emptiness(samples: u64, options: &Options, out: &mut dyn Write) -> io::Result<()> {
+    let threshold = options.threshold;
+    match &options.function {
+        _ if samples == 0 => writeln!(out, "(no samples)"),
+        Some(_) if threshold == 0.0 => writeln!(out, "(that function has no samples here)"),
+        _ => writeln!(out, "(nothing reaches the threshold of {threshold}%)"),
+    }
+}
+
 fn table(chains: &Chains, options: &Options, images: bool, out: &mut dyn Write) -> io::Result<()> {
     let (samples, subject) = (chains.samples(), subject(options.view.detail));
     let width = count_width(samples);
@@ -91,6 +100,9 @@ fn table(chains: &Chains, options: &Options, images: bool, out: &mut dyn Write) 
         "samples"
     )?;
     let (rows, more) = options.rows(chains);
+    if rows.is_empty() {
+        return explain_emptiness(samples, options, out);
+    }
     let mut so_far = 0;
     for row in rows {
         so_far += row.own;
@@ -126,6 +138,9 @@ fn tree(
         false => format!("  share  {subject}, then its callers"),
     };
     writeln!(out, "{:>width$}  {heading}", "samples")?;
+    if nodes.is_empty() {
+        return explain_emptiness(samples, options, out);
+    }
     // Whether the branch at each level has siblings still to come.
     let mut open: Vec<bool> = Vec::new();
     for node in nodes {
