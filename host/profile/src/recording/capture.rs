@@ -198,6 +198,9 @@ impl Streams {
                 if missing == 0 { damage } else { missing.into() },
             );
         }
+        if missing != 0 && !stream.sequence.is_empty() {
+            stream.recording.images.doubt.frame_lost();
+        }
         self.latest = Some(at);
         stream.frame(frame, &self.options, &mut self.budget);
     }
@@ -224,7 +227,27 @@ impl Streams {
         }
     }
 
+    /// Drops each stream that is only the beginning of another, as when a console server replays
+    /// its log. Checksums cover the clock, so another boot does not send the same frames.
+    fn drop_partial_copies(&mut self) {
+        let mut at = 0;
+        while let Some(copy) = self.list.get(at) {
+            let whole = self.list.iter().position(|other| {
+                other.recording.stream == copy.recording.stream
+                    && copy.sequence.stops_within(&other.sequence)
+            });
+            match whole {
+                Some(whole) => {
+                    self.list[whole].recording.frames.repeated += copy.sequence.len() as u64;
+                    self.list.remove(at);
+                }
+                None => at += 1,
+            }
+        }
+    }
+
     fn pick(mut self) -> Result<Recording, Error> {
+        self.drop_partial_copies();
         let all = std::mem::take(&mut self.list)
             .into_iter()
             .map(|stream| stream.recording);

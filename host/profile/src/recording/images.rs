@@ -14,8 +14,45 @@ const MAX_ANCESTORS: usize = 64;
 /// The bits of the clock that a sample does not carry.
 pub(super) const DROPPED_BITS: u64 = (1 << Sample::TIME_SHIFT) - 1;
 
+/// Whether a lost frame may have held the only word of an image. The kernel describes an image
+/// again until a newer one needs its place, so a whole description makes good a loss unless an image
+/// was loaded in between.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Doubt {
+    /// Whether a frame was lost since the last whole description.
+    open: bool,
+    /// Whether no frame was lost since the last description began.
+    unbroken: bool,
+    /// Whether no later description can lift the doubt.
+    pub lasting: bool,
+}
+
+impl Doubt {
+    pub fn frame_lost(&mut self) {
+        (self.open, self.unbroken) = (true, false);
+    }
+
+    pub fn description_began(&mut self) {
+        self.unbroken = true;
+    }
+
+    /// Every image has been listed, if the description's start was heard.
+    pub fn description_ended(&mut self) {
+        self.open &= !self.unbroken;
+    }
+
+    pub fn image_loaded(&mut self) {
+        self.lasting |= self.open;
+    }
+
+    pub fn remains(self) -> bool {
+        self.open || self.lasting
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct Images {
+    pub doubt: Doubt,
     pub kernel: Option<Image>,
     pub list: Vec<Image>,
     /// Places in `list`, in order of loading.

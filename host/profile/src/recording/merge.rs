@@ -82,6 +82,7 @@ impl Recording {
             };
             self.refused_records += u64::from(self.images.add(&image, budget).is_none());
         }
+        self.images.doubt.lasting |= other.images.doubt.remains();
         let stacks = self.stacks.absorb(&other.stacks);
         // An image's time is rounded down when compared, so a sample's must not fall behind it.
         let sample_time = |ticks: u64| time(ticks | DROPPED_BITS);

@@ -17,6 +17,7 @@ mod samples;
 mod sequence;
 mod stacks;
 mod stream;
+mod warnings;
 
 use std::collections::BTreeMap;
 

@@ -56,6 +56,17 @@ impl Sequence {
         self.seen.is_empty()
     }
 
+    /// Whether `longer` has the very frame with which `self` stops, and goes on from it.
+    pub fn stops_within(&self, longer: &Self) -> bool {
+        self.seen.back().is_some_and(|last| {
+            longer.seen.back() != Some(last) && longer.seen.binary_search(last).is_ok()
+        })
+    }
+
+    pub fn len(&self) -> usize {
+        self.seen.len()
+    }
+
     /// Whether all that `self` has is a copy of the frames with which `earlier` began.
     pub fn only_repeats(&self, earlier: &Self) -> bool {
         self.seen.len() < earlier.seen.len()

@@ -216,6 +216,7 @@ impl Stream {
         match record {
             Record::Hello(hello) => {
                 recording.hello = Some(*hello);
+                recording.images.doubt.description_began();
                 self.definitions.description_began(budget);
                 self.open_window(options, budget);
             }
@@ -262,7 +263,10 @@ impl Stream {
                     .account
                     .sent(*event, *weight, recording.frames.before_join != 0)
             }
-            Record::Status(status) => recording.status = *status,
+            Record::Status(status) => {
+                recording.status = *status;
+                recording.images.doubt.description_ended();
+            }
             Record::Count(count) => return recording.counts.add(*count, budget),
             &Record::Reading {
                 number,
@@ -317,6 +321,9 @@ impl Stream {
 
     fn image(&mut self, image: &Image, budget: &mut Budget) -> bool {
         let added = self.recording.images.add(image, budget);
+        if added == Some(true) {
+            self.recording.images.doubt.image_loaded();
+        }
         if added == Some(true) && load_time(image) <= self.newest_sample {
             self.late_image_work += self.recording.samples.sums.len();
             if self.late_image_work > LATE_IMAGE_WORK {

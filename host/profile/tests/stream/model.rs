@@ -294,6 +294,24 @@ fn a_late_image_never_gets_the_samples_of_the_one_it_replaced() {
     );
 }
 
+#[test]
+fn a_lost_frame_puts_images_in_doubt_until_all_are_described_again() {
+    let doubted = |rest: fn(&mut Builder) -> Vec<u8>| {
+        let mut stream = builder();
+        stream.spawn(1, 0, "sh").map("sh", 0x1000, 0x2000);
+        stream.sample(&[0x1500], 1).flush();
+        stream.sample(&[0x1500], 1).drop_frame();
+        stream.sample(&[0x1500], 1).flush();
+        let warnings = load(&rest(&mut stream)).warnings();
+        let damage = warnings.iter().find(|it| it.cause == Cause::Damaged);
+        damage.unwrap().to_string().contains("that it replaced")
+    };
+    assert!(!doubted(Builder::finish));
+    assert!(doubted(|stream| stream.bytes.clone()));
+    // The kernel may have forgotten the lost image to make room for this one.
+    assert!(doubted(|stream| stream.map("cat", 0x1000, 0x2000).finish()));
+}
+
 pub fn count(cpu: u16, value: u64) -> Count {
     Count {
         cpu: Some(cpu),

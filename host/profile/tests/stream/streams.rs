@@ -144,10 +144,8 @@ fn a_repeated_frame_is_counted_once() {
             .filter(|&back| back <= at && at + 1 < frames.len())
         {
             let one = [&frames[..=at], &[frames[at - back]], &frames[at + 1..]].concat();
-            // All the frames from 0 over again are a new boot.
-            let run =
-                (back == 0 || back < at).then(|| [&frames[..=at], &frames[at - back..]].concat());
-            for line in run.into_iter().chain([one]) {
+            let run = [&frames[..=at], &frames[at - back..]].concat();
+            for line in [run, one] {
                 let recording = load(&line.concat());
                 assert_eq!(profile(&recording), truth, "{back} before frame {at}");
                 assert_eq!(
@@ -155,6 +153,20 @@ fn a_repeated_frame_is_counted_once() {
                     (0, vec![Cause::Damaged])
                 );
             }
+        }
+    }
+}
+
+#[test]
+fn a_copy_of_the_beginning_is_no_second_boot() {
+    let stream = busy(Armor::Binary, 60);
+    let (frames, truth) = (frames(&stream, Armor::Binary), profile(&load(&stream)));
+    for length in 1..frames.len() {
+        let copy = frames[..length].concat();
+        for line in [[&copy[..], &stream], [&stream[..], &copy]] {
+            let recording = load(&line.concat());
+            assert_eq!(profile(&recording), truth, "{length} frames");
+            assert_eq!(causes(&recording), [Cause::Damaged], "{length} frames");
         }
     }
 }
