@@ -127,10 +127,10 @@ fn tasks(recording: &Recording, wanted: &str) -> anyhow::Result<Vec<u32>> {
     let matches: Box<dyn Fn(&Task) -> bool> = match wanted.parse::<u64>() {
         Ok(id) => Box::new(move |task| task.id == id),
         Err(_) => {
-            let pattern = regex_lite::Regex::new(wanted).map_err(|why| {
+            let pattern = crate::session::name_matcher(wanted).map_err(|why| {
                 exit::usage(format!("`{wanted}` is not a regular expression: {why}"))
             })?;
-            Box::new(move |task| pattern.is_match(&task.name))
+            Box::new(move |task| pattern(&task.name))
         }
     };
     let found = recording.tasks().filter(|task| matches(task));

@@ -28,6 +28,7 @@ use command::HostCommand;
 use link::{Link, Pending};
 pub use options::{CpuList, MeasureOptions, SampleOptions, parse_seconds};
 pub use output::Output;
+pub use pattern::name_matcher;
 pub use plan::{Checked, EventRequest, Plan, Settings, pmu_of};
 use progress::Progress;
 use start::{Running, Starter};

@@ -3,15 +3,32 @@
 use anyhow::{Context, bail};
 use barepmc_wire::{MAX_TRANSITIONS, Transition};
 use regex_automata::dfa::{Automaton, StartKind, dense};
+use regex_automata::nfa::thompson::{self, pikevm::PikeVM};
 use regex_automata::util::{primitives::StateID, start, syntax};
 
 const TOO_COMPLEX: &str = "the task pattern is too complex for a kernel to hold\n\
                            help: shorten it, or anchor it with ^";
 
+/// Classes such as \w are ASCII, since their Unicode forms take thousands of transitions.
+fn dialect() -> syntax::Config {
+    syntax::Config::new().unicode(false).utf8(false)
+}
+
+/// Selects on the host the names that a kernel would, with no limit on the pattern's size.
+pub fn name_matcher(pattern: &str) -> anyhow::Result<impl Fn(&str) -> bool + use<>> {
+    let tree = syntax::parse_with(pattern, &dialect())?;
+    let limits = thompson::Config::new().nfa_size_limit(Some(1 << 24));
+    let mut compiler = thompson::Compiler::new();
+    let nfa = compiler
+        .configure(limits.utf8(false))
+        .build_from_hir(&tree)?;
+    let machine = PikeVM::new_from_nfa(nfa)?;
+    Ok(move |name: &str| machine.is_match(&mut machine.create_cache(), name))
+}
+
 /// The automaton that selects a name in which any of `patterns` is found.
 pub fn compile(patterns: &[String]) -> anyhow::Result<Vec<Transition>> {
-    // Classes such as \w are ASCII, since their Unicode forms take thousands of transitions.
-    let syntax = syntax::Config::new().unicode(false).utf8(false);
+    let syntax = dialect();
     for pattern in patterns {
         if let Err(error) = syntax::parse_with(pattern, &syntax) {
             bail!("bad task pattern: {error}");
@@ -120,6 +137,10 @@ mod tests {
     fn selected(patterns: &[&str]) -> Vec<&'static str> {
         let patterns: Vec<_> = patterns.iter().map(|&pattern| pattern.into()).collect();
         let automaton = compile(&patterns).unwrap();
+        let on_host = name_matcher(&patterns.join("|")).unwrap();
+        for name in NAMES {
+            assert_eq!(on_host(name), Transition::matches(&automaton, name));
+        }
         NAMES
             .into_iter()
             .filter(|name| Transition::matches(&automaton, name))
