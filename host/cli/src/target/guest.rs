@@ -21,6 +21,23 @@ use crate::{exit, folders, term};
 /// the size that is asked for.
 const BUFFER_PER_BYTE: usize = 384;
 
+/// Words in QEMU's messages, and what a user of this tool can do about them.
+const REMEDIES: [(&str, &str); 3] = [
+    (
+        "cannot use stdio by multiple",
+        "QEMU's stdio carries the stream; send other devices to file:/dev/stderr",
+    ),
+    (
+        "requires x2APIC",
+        "this CPU model allows at most --smp 255; --cpu corei7 and zen allow more",
+    ),
+    (
+        "without PVH ELF Note",
+        "this ELF file has neither a Multiboot header nor a PVH note; \
+         boot its disk image or ISO instead, and name it with --elf",
+    ),
+];
+
 /// How QEMU ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GuestExit {
@@ -218,6 +235,10 @@ fn command(
             .args(console)
             .args(["-device", "isa-debugcon,chardev=barepmc"]),
     };
+    // QEMU's default machine has 8-bit APIC ids. A later -M of the user's wins.
+    if options.machine.smp.is_some_and(|cpus| cpus > 255) {
+        command.args(["-M", "q35"]);
+    }
     if options.demo.is_some() {
         let megabytes = 128 + u32::from(options.machine.smp.unwrap_or(1));
         command.args(["-m", &megabytes.to_string()]);
@@ -265,8 +286,8 @@ fn pass_on(messages: PipeReader) {
         if !text.contains("terminating on signal 15") {
             term::console_line(text.trim_end());
         }
-        if text.contains("cannot use stdio by multiple") {
-            term::note("QEMU's stdio carries the stream; send other devices to file:/dev/stderr");
+        for (_, remedy) in REMEDIES.iter().filter(|(words, _)| text.contains(words)) {
+            term::note(remedy);
         }
         line.clear();
     }

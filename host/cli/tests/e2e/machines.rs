@@ -26,6 +26,16 @@ fn qemu_passes_on_the_streams_and_the_status() {
 }
 
 #[test]
+fn what_qemu_refuses_gets_its_remedy() {
+    let sandbox = Sandbox::new();
+    let many = sandbox.run("stat --demo loop --cpu core2 --smp 256");
+    many.exits(1).says("at most --smp 255");
+    let program = crate::support::lib().join("demo-user-x86_64");
+    let unbootable = sandbox.spawn(sandbox.barepmc("run").arg(program)).wait();
+    unbootable.exits(1).says("neither a Multiboot header");
+}
+
+#[test]
 fn a_missing_or_old_qemu_gets_its_remedy() {
     let sandbox = Sandbox::new();
     let run = |words, folder| {

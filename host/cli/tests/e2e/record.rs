@@ -25,6 +25,19 @@ fn ctrl_c_leaves_a_complete_file() {
 }
 
 #[test]
+fn a_killed_tool_leaves_a_file_that_opens() {
+    let sandbox = Sandbox::new();
+    let words = format!("record {SPLIT} --append rounds=1000000 -e instructions -n 10000019");
+    let tool = sandbox.spawn(&mut sandbox.barepmc(&words));
+    let size = || fs::metadata(sandbox.path("barepmc.data")).map_or(0, |file| file.len());
+    wait_for("samples", || (size() > 2500).then_some(()));
+    tool.signal("KILL");
+    tool.wait();
+    let report = sandbox.run("report barepmc.data").succeeds();
+    report.says("cut short").prints("three_quarters");
+}
+
+#[test]
 #[cfg(target_os = "linux")]
 fn qemu_does_not_outlive_a_killed_tool() {
     let sandbox = Sandbox::new();

@@ -104,6 +104,8 @@ impl Boot {
             if let Some(plan) = kernel.waiting().map(|it| self.plan_for(it)) {
                 match kernel.start(plan, left()) {
                     Ok(()) => served = true,
+                    // A guest runs on for a moment after it asks QEMU to exit, and may wait again.
+                    Err(_) if served && kernel.is_over() => {}
                     Err(error) if kernel.is_over() || left().is_zero() => {
                         term::warn(format!("{error:#}"));
                     }

@@ -63,7 +63,7 @@ fn split_on_four_cpus() {
 #[test]
 fn split_on_256_cpus() {
     let words = &format!(
-        "--demo split --append rounds=1 --cpu corei7 --smp 256 -e instructions -n {PERIOD} -- -M q35"
+        "--demo split --append rounds=1 --cpu corei7 --smp 256 -e instructions -n {PERIOD}"
     );
     let report = Recording::of(words).whole_report("--group cpu");
     let groups = report["events"][0]["groups"].as_array().unwrap();
