@@ -18,6 +18,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=data");
     let mut code = String::new();
     let mut modules = Vec::new();
+    let mut arms = String::new();
     for name in FILES {
         let path = format!("data/{name}.events");
         let file =
@@ -26,6 +27,14 @@ fn main() -> Result<(), Box<dyn Error>> {
         for model in &models {
             model.write(&mut code, &models)?;
             modules.push(format!("&{}::TABLE", model.module));
+            let constants: Vec<String> = model.entries.iter().map(constant).collect();
+            writeln!(
+                arms,
+                "{} => {{ use {}::*; &[{}] }}",
+                model.variant,
+                model.module,
+                constants.join(", ")
+            )?;
         }
     }
     writeln!(
@@ -36,6 +45,14 @@ fn main() -> Result<(), Box<dyn Error>> {
         code,
         "pub static ALL: &[&Table] = &[{}];",
         modules.join(", ")
+    )?;
+    writeln!(
+        code,
+        "/// Every event in the table of `pmu`, if it has one. A kernel that calls this links them all."
+    )?;
+    writeln!(
+        code,
+        "pub const fn events_of(pmu: Pmu) -> &'static [Event] {{ match pmu {{\n{arms}_ => &[] }} }}"
     )?;
     Ok(fs::write(
         Path::new(&env::var("OUT_DIR")?).join("tables.rs"),

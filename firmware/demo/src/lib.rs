@@ -7,6 +7,7 @@
 
 pub mod apic;
 mod arch;
+pub mod check;
 mod clock;
 pub mod console;
 mod loader;

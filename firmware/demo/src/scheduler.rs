@@ -178,6 +178,19 @@ pub fn run() {
     });
 }
 
+/// Runs one task to its end on this CPU, while no other runs.
+pub(crate) fn run_here(program: Program) {
+    spawn(program, Task::NONE);
+    while RUNNABLE.load(SeqCst) != 0 {
+        for slot in &SLOTS {
+            let state = slot.state.load(SeqCst);
+            if state < MAX_CPUS && slot.claim(state) {
+                give_turn(slot, current_cpu());
+            }
+        }
+    }
+}
+
 fn give_turn(slot: &'static Slot, cpu: usize) {
     let (program, task) = slot.task();
     arch::disable_interrupts();

@@ -108,6 +108,22 @@ pub(crate) fn wake(cpu: usize) {
 
 /// Runs `job` on every CPU at once, and pumps the line until all are done. For CPU 0 only.
 pub fn on_every_cpu(job: impl Fn() + Sync) {
+    share_out(job, profiler::pump);
+}
+
+/// Runs `job` on one CPU, and leaves the line to it. For CPU 0 only.
+pub(crate) fn on_cpu(cpu: usize, job: &mut (dyn FnMut() + Send)) {
+    let job: SpinMutex<_> = SpinMutex::new(job);
+    let if_chosen = || {
+        if crate::current_cpu() == cpu {
+            job.lock()();
+        }
+    };
+    share_out(if_chosen, || ());
+}
+
+#[inline(always)]
+fn share_out(job: impl Fn() + Sync, meanwhile: impl Fn()) {
     assert!(
         crate::current_cpu() == 0 && BUSY.load(SeqCst) == 0,
         "jobs cannot be nested"
@@ -119,7 +135,7 @@ pub fn on_every_cpu(job: impl Fn() + Sync) {
     (1..cpu_count()).for_each(wake);
     job();
     while BUSY.load(SeqCst) != 0 {
-        profiler::pump();
+        meanwhile();
         apic::sleep_milliseconds(1);
     }
 }

@@ -78,6 +78,15 @@ impl LocalApic {
         self.read(hardware, VERSION) >> 16 & 0xFF >= 4
     }
 
+    pub(crate) fn counter_entry(self, hardware: &impl Hardware) -> u32 {
+        self.read(hardware, LVT_COUNTERS)
+    }
+
+    /// Puts back what [`LocalApic::counter_entry`] gave.
+    pub(crate) fn set_counter_entry(self, hardware: &impl Hardware, entry: u32) {
+        self.write(hardware, LVT_COUNTERS, entry & !SEND_PENDING);
+    }
+
     /// Makes the next overflow an NMI. Intel parts mask the entry again with each delivery.
     #[inline]
     pub(crate) fn arm_counter_nmi(self, hardware: &impl Hardware) {

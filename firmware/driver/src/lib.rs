@@ -14,6 +14,7 @@
 extern crate std;
 
 mod apic;
+mod check;
 mod clock;
 mod control;
 mod counters;
@@ -31,6 +32,7 @@ mod setup;
 
 pub use barepmc_events::{self as events, Event};
 pub use barepmc_wire::{Error, NoPmu, Scheme};
+pub use check::SelfTest;
 pub use counters::Counters;
 pub use hardware::{Hardware, Native};
 pub use kernel::{Kernel, Line, NmiTimer, Privilege, Registers};

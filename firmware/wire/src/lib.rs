@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 pub mod armor;
+pub mod check;
 mod compact;
 mod cpu;
 mod error;

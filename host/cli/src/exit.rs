@@ -34,6 +34,11 @@ pub fn usage(message: impl Display) -> anyhow::Error {
     with_status(2, message)
 }
 
+/// A test failed: status 1, even if nobody reads the output.
+pub fn verdict(message: impl Display) -> anyhow::Error {
+    with_status(1, message)
+}
+
 /// A measurement exceeded its budget: status 3.
 pub fn over_budget(message: impl Display) -> anyhow::Error {
     with_status(3, message)

@@ -55,7 +55,7 @@ impl PmuInfo {
         info
     }
 
-    fn from_cpuid(hardware: &impl Hardware) -> Self {
+    pub(crate) fn from_cpuid(hardware: &impl Hardware) -> Self {
         let cpuid = CpuId::with_cpuid_reader(|leaf, subleaf| {
             let [eax, ebx, ecx, edx] = hardware.cpuid(leaf, subleaf, 0);
             CpuIdResult { eax, ebx, ecx, edx }

@@ -5,7 +5,7 @@ mod bank;
 mod detect;
 pub(crate) mod emulator;
 mod program;
-mod registers;
+pub(crate) mod registers;
 
 pub(crate) use allocate::Allocation;
 pub(crate) use bank::{Bank, MAX_FLOOR, Switch, any_overflowed};

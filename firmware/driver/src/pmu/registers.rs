@@ -33,12 +33,12 @@ pub(super) const ADDRESSABLE: u64 = 0xF_0000_00FF;
 
 /// The registers that act on all counters at once.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Global {
-    pub(super) control: u32,
-    pub(super) clear_status: u32,
+pub(crate) struct Global {
+    pub(crate) control: u32,
+    pub(crate) clear_status: u32,
 }
 
-pub(super) const fn global(scheme: Scheme) -> Option<Global> {
+pub(crate) const fn global(scheme: Scheme) -> Option<Global> {
     match scheme {
         Scheme::Intel(2..) => Some(Global {
             control: 0x38F,
@@ -63,7 +63,7 @@ pub(super) const fn select(scheme: Scheme, counter: u8) -> u32 {
 }
 
 /// The register that holds a counter's value.
-pub(super) const fn value(scheme: Scheme, counter: u8) -> u32 {
+pub(crate) const fn value(scheme: Scheme, counter: u8) -> u32 {
     let index = counter as u32;
     match scheme {
         _ if counter >= FIRST_FIXED => 0x309 + index - FIRST_FIXED as u32,
@@ -79,7 +79,7 @@ pub(super) const fn fixed_shift(counter: u8) -> u32 {
 }
 
 /// The numbers of the bits that are set, from the lowest.
-pub(super) fn bits(mut set: u64) -> impl Iterator<Item = u8> {
+pub(crate) fn bits(mut set: u64) -> impl Iterator<Item = u8> {
     core::iter::from_fn(move || {
         let lowest = (set != 0).then(|| set.trailing_zeros() as u8);
         set &= set.wrapping_sub(1);
@@ -88,7 +88,7 @@ pub(super) fn bits(mut set: u64) -> impl Iterator<Item = u8> {
 }
 
 /// A word with its low `count` bits set.
-pub(super) const fn low_bits(count: u8) -> u64 {
+pub(crate) const fn low_bits(count: u8) -> u64 {
     if count >= 64 {
         u64::MAX
     } else {

@@ -2,6 +2,7 @@
 //! and `pub fn run(args: Args) -> anyhow::Result<()>`.
 
 mod annotate;
+mod check;
 mod completions;
 mod diff;
 mod dump;
@@ -36,6 +37,7 @@ pub enum Command {
 
     // Testing.
     Run(run::Args),
+    Check(check::Args),
     Qemu(qemu::Args),
 
     // Reference.
@@ -53,6 +55,7 @@ impl Command {
             Self::Top(args) => top::run(args),
             Self::Pmcstat(args) => pmcstat::run(args),
             Self::Run(args) => run::run(args),
+            Self::Check(args) => check::run(args),
             Self::Ports(args) => ports::run(args),
             Self::Completions(args) => completions::run(args),
             Self::Dump(args) => dump::run(args),

@@ -1,9 +1,11 @@
 //! Tests that run the built tool as a user would, a module for each topic.
 
 mod budgets;
+mod check;
 mod dump;
 mod exports;
 mod exports_of_demo;
+mod image;
 mod list;
 mod pmcstat;
 mod reports;

@@ -1,0 +1,195 @@
+//! The report's text, and its way to the line.
+
+use core::fmt::{self, Arguments, Write};
+
+use barepmc_events::CounterSet;
+use barepmc_wire::check::{self as protocol, Checksum, Pattern};
+
+use super::cause::{self, Cause};
+use crate::{Hardware, Line, Native, clock::Clock};
+
+const STALL_MILLISECONDS: u32 = 10_000;
+
+/// A line on which waiting has a bound.
+pub(super) struct Output<'a> {
+    line: &'a mut (dyn Line + Send),
+    pub(super) clock: Clock,
+    /// Whether the last wait ran out. Nothing waits again until the line has taken a byte.
+    stalled: bool,
+    lost: usize,
+    checksum: Checksum,
+}
+
+impl<'a> Output<'a> {
+    pub(super) fn new(line: &'a mut (dyn Line + Send), clock: Clock) -> Self {
+        Self {
+            line,
+            clock,
+            stalled: false,
+            lost: 0,
+            checksum: Checksum::EMPTY,
+        }
+    }
+
+    pub(super) fn receive(&mut self) -> Option<u8> {
+        self.line.receive()
+    }
+
+    pub(super) fn print(&mut self, text: Arguments) {
+        // Writing never fails: what the line does not take is counted as lost.
+        let _ = self.write_fmt(text);
+    }
+
+    pub(super) fn send_pattern(&mut self, pattern: Pattern, length: usize) {
+        for start in (0..length).step_by(16) {
+            let burst: [u8; 16] = core::array::from_fn(|offset| pattern.byte(start + offset));
+            self.send(&burst[..burst.len().min(length - start)]);
+        }
+    }
+
+    fn send(&mut self, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            let mut sent = 0;
+            if !self.wait(|line| {
+                sent = line.send(bytes);
+                sent > 0
+            }) {
+                self.lost = self.lost.saturating_add(bytes.len());
+                return;
+            }
+            bytes = bytes.get(sent..).unwrap_or_default();
+        }
+    }
+
+    fn wait(&mut self, mut ready: impl FnMut(&mut dyn Line) -> bool) -> bool {
+        let start = Native.ticks();
+        while !ready(self.line) {
+            if self.stalled || (self.clock).has_passed(STALL_MILLISECONDS, start, Native.ticks()) {
+                self.stalled = true;
+                return false;
+            }
+        }
+        self.stalled = false;
+        true
+    }
+
+    /// The time at which the last byte has left.
+    fn drained(&mut self) -> u64 {
+        self.wait(|line| line.is_idle());
+        Native.ticks()
+    }
+}
+
+impl Write for Output<'_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.checksum.add(text.as_bytes());
+        self.send(text.as_bytes());
+        Ok(())
+    }
+}
+
+/// A report that is being written.
+pub(super) struct Report<'a, 'line> {
+    output: &'a mut Output<'line>,
+    /// What the next findings are about.
+    pub(super) cpu: Option<usize>,
+    pub(super) counter: Option<u8>,
+    passed: usize,
+    pub(super) failed: usize,
+}
+
+impl<'a, 'line> Report<'a, 'line> {
+    pub(super) fn begin(output: &'a mut Output<'line>) -> Self {
+        output.lost = 0;
+        let (begin, version) = (protocol::BEGIN, protocol::VERSION);
+        output.print(format_args!("\r\n{begin}{version}\r\n"));
+        output.checksum = Checksum::EMPTY;
+        Self {
+            output,
+            cpu: None,
+            counter: None,
+            passed: 0,
+            failed: 0,
+        }
+    }
+
+    pub(super) fn info(&mut self, test: impl fmt::Display, detail: Arguments) {
+        self.finding("info", &test, detail);
+    }
+
+    pub(super) fn skip(&mut self, test: &str, why: &str) {
+        self.finding("skip", &test, format_args!("{why}"));
+    }
+
+    pub(super) fn fail(&mut self, test: &str, detail: Arguments, Cause(name, why): Cause) {
+        self.failed += 1;
+        self.finding("FAIL", &test, format_args!("{detail} [{name}] {why}"));
+    }
+
+    /// Reports a pass, or else a failure with that cause. Returns `passed`.
+    pub(super) fn judge(
+        &mut self,
+        test: &str,
+        passed: bool,
+        cause: Cause,
+        detail: Arguments,
+    ) -> bool {
+        if passed {
+            self.passed += 1;
+            self.finding("ok", &test, detail);
+        } else {
+            self.fail(test, detail, cause);
+        }
+        passed
+    }
+
+    fn finding(&mut self, status: &str, test: &dyn fmt::Display, detail: Arguments) {
+        let output = &mut *self.output;
+        output.print(format_args!("{status:4} "));
+        if let Some(cpu) = self.cpu {
+            output.print(format_args!("cpu {cpu} "));
+        }
+        if let Some(counter) = self.counter {
+            output.print(format_args!("counter {} ", CounterSet(1 << counter)));
+        }
+        output.print(format_args!("{test}: {detail}"));
+        output.send(b"\r\n");
+    }
+
+    /// Times a few rows that a person can check by eye. Only a host can count errors.
+    fn test_line(&mut self) {
+        const ROWS: usize = 4;
+        const ROW: usize = 94;
+        let output = &mut *self.output;
+        let start = output.drained();
+        for _ in 0..ROWS {
+            output.send_pattern(Pattern::Text, ROW);
+            output.send(b"\r\n");
+        }
+        let ticks = output.drained().wrapping_sub(start).max(1);
+        let rate = (ROWS * (ROW + 2)) as u64 * output.clock.ticks_per_second / ticks;
+        match (output.lost, output.clock.ticks_per_second) {
+            (lost @ 1.., _) => {
+                let detail = format_args!("{lost} bytes were not taken");
+                self.fail("transmit", detail, cause::STALLED);
+            }
+            (0, 0) => self.skip("transmit", "the clock's rate is unknown"),
+            _ => self.info(
+                "transmit",
+                format_args!("{rate} bytes/s by the kernel's clock, over {ROWS} equal rows"),
+            ),
+        }
+    }
+
+    /// Ends the report, and returns how many tests failed.
+    pub(super) fn end(mut self) -> usize {
+        self.test_line();
+        let (Checksum(checksum), passed, failed) = (self.output.checksum, self.passed, self.failed);
+        self.output.print(format_args!(
+            "{}{passed} passed, {failed} failed, checksum {checksum:08x}\r\n",
+            protocol::END
+        ));
+        self.output.drained();
+        failed
+    }
+}
