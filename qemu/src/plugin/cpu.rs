@@ -45,6 +45,8 @@ impl Tally {
 pub struct NmiSpan {
     pub retired_at_delivery: u64,
     pub accesses: u64,
+    /// The exceptions within it that have yet to return.
+    pub nested: u32,
 }
 
 pub struct Cpu {

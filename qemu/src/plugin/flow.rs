@@ -113,8 +113,10 @@ impl Cpu {
     pub fn iret(&mut self) {
         self.returning = true;
         self.leave_context();
-        // Any IRET ends an NMI, as far as the processor is concerned.
-        if let Some(nmi) = self.nmi.take() {
+        // A handler may fault and go on, as Linux's does at the end of a user's call chain.
+        if let Some(nmi) = self.nmi.as_mut().filter(|nmi| nmi.nested > 0) {
+            nmi.nested -= 1;
+        } else if let Some(nmi) = self.nmi.take() {
             let instructions = self.retired() - nmi.retired_at_delivery;
             self.update_totals(|totals| {
                 totals.nmi_instructions.add(instructions, 1);
@@ -183,7 +185,10 @@ impl Cpu {
             self.nmi = Some(NmiSpan {
                 retired_at_delivery: self.retired(),
                 accesses: 0,
+                nested: 0,
             });
+        } else if let Some(nmi) = &mut self.nmi {
+            nmi.nested += 1;
         } else if from_hardware && self.context_stale {
             // The flag was set for just long enough to let this interrupt in.
             self.masked = false;
