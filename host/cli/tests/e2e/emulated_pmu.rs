@@ -5,31 +5,8 @@ use std::sync::LazyLock;
 
 use barepmc_vpmu::{FAULT_EXIT_STATUS, MODELS, Model, Pmu};
 
-use crate::support::{Outcome, Sandbox, assert_near, root};
-
-/// Builds the guest in `qemu/guests/NAME`, and returns the executable for `target`.
-pub fn build_guest(name: &str, target: &str) -> PathBuf {
-    let sandbox = Sandbox::new();
-    let mut cargo = sandbox.program(root().join("scripts/cargo-bare"));
-    cargo.arg(root().join("qemu/guests").join(name));
-    cargo.args(["build", "--release", "--locked", "--target", target]);
-    sandbox.spawn(&mut cargo).wait().succeeds();
-    root().join(format!(
-        "target/firmware/{target}/release/vpmu-{name}-guest"
-    ))
-}
-
-/// The value that a guest printed as `=NAME VALUE`.
-#[track_caller]
-pub fn printed(outcome: &Outcome, name: &str) -> u64 {
-    let prefix = format!("={name} ");
-    let value = outcome
-        .stdout
-        .lines()
-        .find_map(|line| line.strip_prefix(&prefix));
-    let value = value.and_then(|value| value.trim().parse().ok());
-    value.unwrap_or_else(|| panic!("no value for {name}: {outcome}"))
-}
+use crate::support::guest::{build_guest, printed};
+use crate::support::{Outcome, Sandbox, assert_near};
 
 #[track_caller]
 fn assert_printed(outcome: &Outcome, expected: &[(&str, u64)]) {

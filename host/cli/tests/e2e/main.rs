@@ -2,6 +2,7 @@
 
 mod budgets;
 mod check;
+mod costs;
 mod dump;
 mod exports;
 mod exports_of_demo;

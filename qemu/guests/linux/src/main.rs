@@ -1,5 +1,6 @@
 //! Measures workloads of known length through Linux's own PMU driver, and prints `=NAME VALUE`
-//! lines. With any argument, it only runs two loops at 3:1, for `perf record`.
+//! lines. For `perf record`, it instead runs two loops at 3:1 if given one argument, and a loop at
+//! the end of a long chain of calls if given two.
 
 #![no_std]
 #![no_main]
@@ -35,6 +36,17 @@ fn three_quarters() {
 #[inline(never)]
 fn one_quarter() {
     spin(10_000_000);
+}
+
+/// Spins beneath `calls` more calls of itself.
+#[inline(never)]
+fn descend(calls: u32) {
+    match calls {
+        0 => spin(20_000_000),
+        _ => descend(core::hint::black_box(calls - 1)),
+    }
+    // Keeps the call from becoming a jump.
+    core::hint::black_box(());
 }
 
 /// Retires six instructions `times` times: a system call, and a REP that takes two page faults.
@@ -129,6 +141,11 @@ fn count_crossings(times: usize) -> u64 {
 }
 
 extern "C" fn main(argc: usize) -> ! {
+    if argc > 2 {
+        // With the first call, `main` and `_start`, 18 frames.
+        descend(core::hint::black_box(15));
+        sys::exit(0);
+    }
     if argc > 1 {
         three_quarters();
         one_quarter();

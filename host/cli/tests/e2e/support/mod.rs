@@ -4,6 +4,9 @@
 #![allow(dead_code)]
 
 pub mod bench;
+pub mod costs;
+pub mod guest;
+pub mod linux;
 pub mod profile;
 
 use std::ffi::OsStr;
@@ -20,6 +23,12 @@ const PATIENCE: Duration = Duration::from_secs(300);
 pub fn root() -> &'static Path {
     let manifest = Path::new(env!("CARGO_MANIFEST_DIR"));
     manifest.ancestors().nth(2).unwrap()
+}
+
+/// The tool: the one that Cargo has just built, unless `BAREPMC_TOOL` names another.
+pub fn tool() -> PathBuf {
+    let named = std::env::var_os("BAREPMC_TOOL");
+    named.map_or_else(|| env!("CARGO_BIN_EXE_barepmc").into(), PathBuf::from)
 }
 
 /// The folder with the demo kernels, which `scripts/build firmware` fills.
@@ -106,7 +115,7 @@ impl Sandbox {
 
     /// The tool with `words`, split at spaces, as its arguments. More can be added.
     pub fn barepmc(&self, words: &str) -> Command {
-        let mut command = self.program(env!("CARGO_BIN_EXE_barepmc"));
+        let mut command = self.program(tool());
         command.env("BAREPMC_LIB", lib());
         command.args(words.split_whitespace());
         command

@@ -1,22 +1,51 @@
-//! Prepares Debian's kernels and an initramfs for booting.
+//! Boots Debian's Linux on the emulated PMU.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use crate::emulated_pmu::build_guest;
-use crate::support::{Sandbox, cache};
+use barepmc_vpmu::Model;
 
-pub struct Linux {
+use super::guest::build_guest;
+use super::{Outcome, Sandbox, cache};
+
+/// Keeps the boot short, leaves every counter free, and stops Linux from throttling samples when
+/// the host is slow.
+const COMMAND_LINE: &str = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests \
+    no_timer_check nowatchdog sysctl.kernel.perf_cpu_time_max_percent=0";
+
+/// The lines that a script needs before it runs perf.
+pub const PREPARE_FOR_PERF: &str = "export PATH=/usr/bin
+    busybox mkdir /proc /sys /tmp
+    busybox mount -t proc proc /proc
+    busybox mount -t sysfs sysfs /sys
+    busybox mount -t devtmpfs devtmpfs /dev";
+
+/// Runs `script` as Linux's first process, on the model `cpu`. `options` are for `barepmc qemu`.
+pub fn run(sandbox: &Sandbox, cpu: &str, options: &str, script: &str) -> Outcome {
+    let linux = match Model::named(cpu).unwrap().long_mode {
+        true => &AMD64,
+        false => &I386,
+    };
+    linux.write_initramfs(sandbox, script);
+    let mut command = sandbox.barepmc(&format!(
+        "qemu --cpu {cpu} {options} -- -nodefaults -display none -serial stdio -no-reboot \
+         -m 256 -initrd initramfs -kernel"
+    ));
+    command.arg(&linux.kernel).args(["-append", COMMAND_LINE]);
+    sandbox.spawn(&mut command).wait().succeeds()
+}
+
+struct Linux {
     /// Debian's root folder, with busybox and perf.
     root: PathBuf,
-    pub kernel: PathBuf,
+    kernel: PathBuf,
     workload: PathBuf,
 }
 
-pub static AMD64: LazyLock<Linux> = LazyLock::new(|| Linux::new("amd64", "x86_64-unknown-none"));
-pub static I386: LazyLock<Linux> = LazyLock::new(|| Linux::new("i386", "i686-none"));
+static AMD64: LazyLock<Linux> = LazyLock::new(|| Linux::new("amd64", "x86_64-unknown-none"));
+static I386: LazyLock<Linux> = LazyLock::new(|| Linux::new("i386", "i686-none"));
 
 fn word(bytes: &[u8], offset: usize) -> usize {
     u32::from_le_bytes(*bytes[offset..].first_chunk().unwrap()) as usize
@@ -84,7 +113,7 @@ impl Linux {
 
     /// Writes `initramfs` in `sandbox`. It holds busybox, `/workload`, perf if `script` uses it,
     /// and an `/init` that runs `script`.
-    pub fn write_initramfs(&self, sandbox: &Sandbox, script: &str) {
+    fn write_initramfs(&self, sandbox: &Sandbox, script: &str) {
         let init = format!("#!/usr/bin/busybox sh\n{script}\nbusybox reboot -f\n");
         fs::write(sandbox.path("init"), init).unwrap();
         fs::set_permissions(sandbox.path("init"), fs::Permissions::from_mode(0o755)).unwrap();

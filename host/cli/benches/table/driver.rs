@@ -1,0 +1,210 @@
+//! The rows about the driver.
+
+use std::fs;
+use std::time::Instant;
+
+use crate::perf::{ADDRESS_ONLY, WITH_18_FRAMES};
+use crate::row::Row;
+use crate::support::costs::{self, CPU, Nmi};
+use crate::support::guest::printed;
+use crate::support::profile::Report;
+use crate::support::{Sandbox, lib};
+
+const BAUD: u32 = 115_200;
+const LINE_BYTES_A_SECOND: f64 = BAUD as f64 / 10.0;
+
+pub fn nmi() -> Vec<Row> {
+    let (flat, chain, cut) = (Nmi::of("deep", 0), Nmi::of("wide", 64), Nmi::of("deep", 18));
+    let (perf_flat, perf_chain) = (&ADDRESS_ONLY.nmi, &WITH_18_FRAMES.nmi);
+    vec![
+        Row::new(
+            "nmi-address",
+            "Instructions from NMI to IRET, address only",
+            flat.instructions as f64,
+        )
+        .perf(perf_flat.instructions as f64)
+        .at_most(200.0),
+        Row::new(
+            "nmi-chain",
+            "The same with 18 frames",
+            chain.instructions as f64,
+        )
+        .perf(perf_chain.instructions as f64)
+        .at_most(450.0),
+        Row::new(
+            "nmi-cut",
+            "The same with a longer chain, cut at 18 callers",
+            cut.instructions as f64,
+        ),
+        Row::new(
+            "pmu-accesses",
+            "PMU register accesses per sample",
+            chain.pmu_accesses as f64,
+        )
+        .perf(perf_chain.pmu_accesses as f64)
+        .at_most(5.0),
+    ]
+}
+
+pub fn drain() -> Vec<Row> {
+    let row = |key, title, workload| {
+        Row::new(key, title, costs::instructions_per_sample(workload))
+            .perf(WITH_18_FRAMES.nmi.instructions as f64)
+            .at_most(1500.0)
+    };
+    vec![
+        row(
+            "drain-deep",
+            "NMI plus drain, a known stack of 18 frames (perf: NMI alone)",
+            "deep",
+        ),
+        row("drain-wide", "The same over 512 stacks", "wide"),
+    ]
+}
+
+/// Samples a demo workload into `barepmc.data`, and checks that the recording is whole.
+pub fn record(sandbox: &Sandbox, workload: &str, options: &str) -> Report {
+    let words = format!("record --demo {workload} --cpu {CPU} -e instructions {options}");
+    sandbox.run(&words).succeeds();
+    let report = Report::of(sandbox, "barepmc.data");
+    report.assert_whole();
+    report
+}
+
+fn recorded_bytes(sandbox: &Sandbox) -> f64 {
+    fs::metadata(sandbox.path("barepmc.data")).unwrap().len() as f64
+}
+
+pub fn bytes() -> Vec<Row> {
+    let row = |key, title, workload, options| {
+        let sandbox = Sandbox::new();
+        record(
+            &sandbox,
+            workload,
+            &format!("-n 100003 --append rounds=1000 {options}"),
+        );
+        // Records, and not samples, so that any that did merge cannot flatter the figure.
+        let dump = sandbox.run("dump").succeeds().stdout;
+        let records = dump.lines().filter(|line| line.starts_with("  sample "));
+        Row::new(
+            key,
+            title,
+            recorded_bytes(&sandbox) / records.count() as f64,
+        )
+        .perf(WITH_18_FRAMES.bytes as f64)
+        .at_most(24.0)
+        .decimals(1)
+    };
+    vec![
+        row(
+            "bytes-deep",
+            "Bytes per unmerged sample of 18 frames",
+            "deep",
+            "--depth 17",
+        ),
+        row("bytes-wide", "The same over 512 stacks", "wide", ""),
+    ]
+}
+
+pub fn line() -> Vec<Row> {
+    let sandbox = Sandbox::new();
+    let start = Instant::now();
+    let report = record(
+        &sandbox,
+        "wide",
+        &format!("-n 5003 --append rounds=500 --baud {BAUD}"),
+    );
+    let seconds = start.elapsed().as_secs_f64();
+    assert!(
+        recorded_bytes(&sandbox) <= seconds * LINE_BYTES_A_SECOND,
+        "the line was not paced"
+    );
+    let folded = sandbox.run("export --format folded").succeeds().stdout;
+    let stacks = folded.lines().filter(|line| line.contains(";wide_work "));
+    assert!(stacks.count() >= 500, "too few stacks were sampled");
+    // A stretched sample stands for several, but is only one.
+    let dump = sandbox.run("dump").succeeds().stdout;
+    let overflows = dump
+        .split_whitespace()
+        .filter_map(|word| word.strip_prefix("overflows="));
+    let taken: f64 = overflows.map(|count| count.parse::<f64>().unwrap()).sum();
+    assert!(taken <= report.samples());
+    vec![
+        Row::new(
+            "line",
+            "Samples a second through 115200 baud, 512 stacks, none lost",
+            taken / seconds,
+        )
+        .perf(LINE_BYTES_A_SECOND / WITH_18_FRAMES.bytes as f64)
+        .at_least(5000.0),
+    ]
+}
+
+fn printed_rows(rows: &[(&'static str, &str)]) -> Vec<Row> {
+    let console = costs::hooks_and_memory();
+    let row = |&(key, title): &(_, &str)| Row::new(key, title, printed(&console, key) as f64);
+    rows.iter().map(row).collect()
+}
+
+pub fn hooks() -> Vec<Row> {
+    printed_rows(&[
+        (
+            "region-idle",
+            "Instructions of an empty region, with no measurement",
+        ),
+        (
+            "region-active",
+            "The same, counting one event and logging it",
+        ),
+        (
+            "switch-idle",
+            "Instructions of the task-switch hook, with no measurement",
+        ),
+        (
+            "switch-active",
+            "The same, counting one event for both tasks",
+        ),
+    ])
+}
+
+/// The code and constants of a member of the C library.
+fn member_bytes(arch: &str, member: &str) -> f64 {
+    let sandbox = Sandbox::new();
+    let mut size = sandbox.program("size");
+    size.arg(lib().join(format!("libbarepmc-{arch}.a")));
+    let sizes = sandbox.spawn(&mut size).wait().succeeds();
+    let line = sizes.stdout.lines().find(|line| line.contains(member));
+    let columns = line
+        .unwrap_or_else(|| panic!("no {member}: {sizes}"))
+        .split_whitespace();
+    columns
+        .take(2)
+        .map(|bytes| bytes.parse::<f64>().unwrap())
+        .sum()
+}
+
+pub fn size() -> Vec<Row> {
+    let mut rows = vec![
+        Row::new(
+            "code-x86_64",
+            "Bytes of the driver as a C library, x86_64",
+            member_bytes("x86_64", "driver.o"),
+        ),
+        Row::new(
+            "code-i686",
+            "The same, i686",
+            member_bytes("i686", "driver.o"),
+        ),
+        Row::new(
+            "code-specs",
+            "Bytes of the optional event parser and tables, x86_64",
+            member_bytes("x86_64", "specs.o"),
+        ),
+    ];
+    rows.extend(printed_rows(&[
+        ("static-bytes", "Bytes of a `Profiler`"),
+        ("least-bytes", "Least bytes to lend it, for one CPU"),
+        ("bytes-per-cpu", "Least bytes for each further CPU"),
+    ]));
+    rows
+}

@@ -1,0 +1,143 @@
+//! The rows about the host's time and memory. Times are CPU times, which other load disturbs least.
+
+use std::path::Path;
+use std::process::Command;
+
+use crate::driver::record;
+use crate::row::Row;
+use crate::support::Sandbox;
+use crate::support::costs::{CPU, PASSED, cost_kernel};
+use crate::support::profile::Report;
+use crate::usage::{self, Usage};
+
+const SAMPLES: u32 = 5_000_000;
+
+/// Runs the commands in turn, three times over, and gives the quickest run of each. Each comes with
+/// the status that it must end with.
+fn quickest<const N: usize>(sandbox: &Sandbox, commands: [(Command, i32); N]) -> [Usage; N] {
+    let run = |(command, status): &(Command, i32)| {
+        let (usage, outcome) = usage::of(sandbox, command);
+        outcome.exits(*status);
+        usage
+    };
+    let rounds = [(); 3].map(|()| commands.each_ref().map(run));
+    std::array::from_fn(|index| {
+        let runs = rounds.iter().map(|round| round[index]);
+        runs.min_by(|a, b| a.cpu_seconds.total_cmp(&b.cpu_seconds))
+            .unwrap()
+    })
+}
+
+/// Writes a recording of `count` unmerged samples, with the stacks of `barepmc.data`.
+fn resample(sandbox: &Sandbox, count: u32, name: &str) {
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
+    let mut resample = sandbox.program(target.join("debug/examples/resample"));
+    resample.args(["barepmc.data", &count.to_string(), name]);
+    sandbox.spawn(&mut resample).wait().succeeds();
+    assert_eq!(Report::of(sandbox, name).samples(), f64::from(count));
+}
+
+pub fn report() -> Vec<Row> {
+    let sandbox = Sandbox::new();
+    record(&sandbox, "wide", "-n 100003 --append rounds=400");
+    resample(&sandbox, SAMPLES / 10, "short.data");
+    resample(&sandbox, SAMPLES, "long.data");
+    sandbox
+        .run("export long.data --format perf -o perf.data")
+        .succeeds();
+    let perf = |options: &str| {
+        let mut perf = sandbox.program("perf");
+        perf.args(["report", "--stdio", "-i", "perf.data"]);
+        perf.args(options.split_whitespace());
+        perf
+    };
+    let stats = sandbox.spawn(&mut perf("--stats")).wait().succeeds();
+    let records = stats
+        .stdout
+        .split_once("SAMPLE events:")
+        .expect("perf counts its records")
+        .1;
+    let records = records.split_whitespace().next().unwrap();
+    assert_eq!(records, SAMPLES.to_string(), "perf must read every sample");
+
+    let commands = [
+        sandbox.barepmc("report short.data"),
+        sandbox.barepmc("report long.data"),
+        perf(""),
+        perf("--no-children --no-inline -g none --sort symbol"),
+    ];
+    let [short, long, plain, flat] = quickest(&sandbox, commands.map(|command| (command, 0)));
+    let speed = |key, title, perf: Usage| {
+        Row::new(key, title, perf.cpu_seconds / long.cpu_seconds)
+            .perf(1.0)
+            .decimals(1)
+    };
+    let growth = long.peak_megabytes / short.peak_megabytes;
+    vec![
+        Row::new(
+            "report-seconds",
+            "CPU seconds of `report` on 5 million samples",
+            long.cpu_seconds,
+        )
+        .perf(plain.cpu_seconds)
+        .decimals(2),
+        speed(
+            "report-speed",
+            "Its speed against `perf report --stdio`",
+            plain,
+        )
+        .at_least(5.0),
+        speed(
+            "report-speed-flat",
+            "Its speed against perf's flat report",
+            flat,
+        ),
+        Row::new(
+            "report-megabytes",
+            "Its peak memory in MB",
+            long.peak_megabytes,
+        )
+        .perf(plain.peak_megabytes),
+        Row::new(
+            "report-growth",
+            "Its peak memory against a tenth of the samples",
+            growth,
+        )
+        .at_most(1.2)
+        .decimals(2),
+    ]
+}
+
+pub fn emulator() -> Vec<Row> {
+    const ROUNDS: &str = "rounds=400";
+    let sandbox = Sandbox::new();
+    let stat = |event| {
+        let words = format!("stat --demo mix --append {ROUNDS} --cpu {CPU} -e {event}");
+        (sandbox.barepmc(&words), 0)
+    };
+    let plain = (
+        cost_kernel(&sandbox, "none", &format!("mix {ROUNDS}")),
+        PASSED,
+    );
+    let [plain, counting, caches] = quickest(
+        &sandbox,
+        [plain, stat("instructions"), stat("cache-misses")],
+    );
+    let row = |key, title, usage: Usage| {
+        Row::new(key, title, usage.cpu_seconds / plain.cpu_seconds).decimals(2)
+    };
+    vec![
+        row(
+            "emulator-counting",
+            "Emulated PMU against plain TCG, counting instructions",
+            counting,
+        )
+        .at_most(1.5),
+        row(
+            "emulator-caches",
+            "The same with the cache model on",
+            caches,
+        )
+        .at_most(10.0),
+    ]
+}

@@ -1,0 +1,53 @@
+//! Budgets for the driver's costs, each a little above the figure in `docs/performance.md`.
+
+use crate::support::costs::{self, Nmi};
+use crate::support::guest::printed;
+
+/// A cost far below its budget means a broken measurement, or a budget that is due to be lowered.
+#[track_caller]
+fn assert_fits(what: &str, cost: u64, budget: u64) {
+    assert!(
+        cost <= budget,
+        "{what} is {cost}, over its budget of {budget}"
+    );
+    assert!(
+        cost >= budget / 2,
+        "{what} is only {cost}, with a budget of {budget}"
+    );
+}
+
+#[test]
+fn the_nmi() {
+    for (workload, depth, budget) in [("deep", 0, 230), ("wide", 64, 500)] {
+        let nmi = Nmi::of(workload, depth);
+        assert_fits(
+            &format!("an NMI at depth {depth}"),
+            nmi.instructions,
+            budget,
+        );
+        assert_fits("the number of PMU accesses", nmi.pmu_accesses, 5);
+    }
+}
+
+#[test]
+fn a_sample_from_the_nmi_to_the_uart() {
+    for (workload, budget) in [("deep", 1900), ("wide", 4800)] {
+        let cost = costs::instructions_per_sample(workload);
+        assert_fits(&format!("a sample of {workload}"), cost as u64, budget);
+    }
+}
+
+#[test]
+fn hooks_and_memory() {
+    let console = costs::hooks_and_memory();
+    for (name, budget) in [
+        ("region-idle", 200),
+        ("region-active", 1900),
+        ("switch-idle", 30),
+        ("switch-active", 410),
+        ("least-bytes", 44_000),
+        ("bytes-per-cpu", 14_000),
+    ] {
+        assert_fits(name, printed(&console, name), budget);
+    }
+}

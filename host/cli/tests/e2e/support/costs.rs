@@ -1,0 +1,79 @@
+//! What the driver costs, as the tests guard it and the benchmark prints it.
+
+use super::guest::printed;
+use super::{Outcome, Sandbox, root};
+
+/// The emulated PMU on which costs are measured.
+pub const CPU: &str = "core2";
+/// Asks the emulated PMU for the report that [`Nmi::reported`] reads.
+pub const REPORT: &str = "--pmu-option report=pmu.json";
+
+/// The most frequent cost of a run's NMIs, from delivery to IRET.
+pub struct Nmi {
+    pub instructions: u64,
+    pub pmu_accesses: u64,
+}
+
+impl Nmi {
+    pub fn reported(sandbox: &Sandbox) -> Self {
+        let report = std::fs::read(sandbox.path("pmu.json")).unwrap();
+        let report: serde_json::Value = serde_json::from_slice(&report).unwrap();
+        let field = |name| report["total"][name].as_u64().expect("the run had NMIs");
+        Self {
+            instructions: field("nmi_instructions"),
+            pmu_accesses: field("nmi_pmu_accesses"),
+        }
+    }
+
+    /// The driver's, when it keeps up to `depth` callers of a demo workload.
+    pub fn of(workload: &str, depth: u8) -> Self {
+        let sandbox = Sandbox::new();
+        let words = format!(
+            "record --demo {workload} --append rounds=5 --cpu {CPU} -e instructions -n 100003 \
+             --depth {depth} {REPORT}"
+        );
+        sandbox.run(&words).succeeds();
+        Self::reported(&sandbox)
+    }
+}
+
+/// The command that boots `cost-kernel`, with its serial line in the file `line`. A UART that
+/// leads to a file is never busy.
+pub fn cost_kernel(sandbox: &Sandbox, cpu: &str, command_line: &str) -> std::process::Command {
+    let kernel = root().join("target/firmware/x86_64-unknown-none/release/cost-kernel");
+    assert!(kernel.exists(), "run `scripts/build firmware`");
+    let mut command = sandbox.barepmc(&format!(
+        "qemu --cpu {cpu} -- -nodefaults -display none -no-reboot -serial file:line \
+         -device isa-debug-exit,iobase=0xf4,iosize=4 -kernel"
+    ));
+    command.arg(kernel).args(["-append", command_line]);
+    command
+}
+
+/// The status with which QEMU ends when a kernel passes.
+pub const PASSED: i32 = 33;
+
+fn console_of_cost_kernel(command_line: &str) -> Outcome {
+    let sandbox = Sandbox::new();
+    let mut command = cost_kernel(&sandbox, CPU, command_line);
+    let status = sandbox.spawn(&mut command).wait();
+    let console = sandbox.run("dump --console line");
+    assert_eq!(status.code, Some(PASSED), "{status}{console}");
+    console
+}
+
+/// The instructions of the hooks and the bytes of memory, for [`printed`].
+pub fn hooks_and_memory() -> Outcome {
+    console_of_cost_kernel("")
+}
+
+/// All the instructions that one more sample adds to a workload: its NMI, its drain and its bytes'
+/// way into the UART.
+pub fn instructions_per_sample(workload: &str) -> f64 {
+    let console = console_of_cost_kernel(&format!("{workload} rounds=100"));
+    let more = |what| {
+        let [dense, sparse] = ["dense", "sparse"].map(|run| format!("{run}-{what}"));
+        (printed(&console, &dense) - printed(&console, &sparse)) as f64
+    };
+    more("instructions") / more("samples")
+}
