@@ -11,7 +11,8 @@ use barepmc_wire::{Error, NoteKey, Record, Request};
 
 use super::Output;
 use super::console::Console;
-use crate::target::{Input, Target};
+use crate::target::{Input, Kind, Target};
+use crate::term;
 
 /// The longest that [`Link::poll`] waits.
 const TICK: Duration = Duration::from_millis(25);
@@ -124,7 +125,21 @@ impl Link {
         self.write_out()
     }
 
-    fn take(&mut self, bytes: &[u8]) {
+    /// A telnet server opens with its options. It gives 0xFF a meaning, which binary frames hold.
+    fn skip_telnet_options<'a>(&mut self, mut bytes: &'a [u8]) -> &'a [u8] {
+        while let [0xFF, 0xFB..=0xFE, _, rest @ ..] = bytes {
+            bytes = rest;
+            if self.target.can_send && self.armor.replace(Armor::Text) != Some(Armor::Text) {
+                term::note("the server speaks telnet, so the text-safe form is used");
+            }
+        }
+        bytes
+    }
+
+    fn take(&mut self, mut bytes: &[u8]) {
+        if self.heard.bytes == 0 && self.target.kind == Kind::Socket {
+            bytes = self.skip_telnet_options(bytes);
+        }
         let now = Instant::now();
         self.heard.bytes += bytes.len() as u64;
         self.heard.last_byte = Some(now);

@@ -175,6 +175,9 @@ impl Starter<'_> {
             Some(diagnosis) if heard.first_frame.is_none() => diagnosis.to_string(),
             _ if heard.first_frame.is_none() => "the line only echoes what is sent\nhelp: check that no shell or loopback plug has the port".into(),
             _ if heard.closed || !target.can_send => "the kernel started no measurement\nhelp: it must wait for a host and keep calling the pump, or start one itself".into(),
+            _ if heard.answers => "the kernel answered at first, and then no more\n\
+                  help: check that it keeps calling the pump; if the line may alter some bytes, pass --text-safe"
+                .into(),
             _ => "the kernel transmits, but does not answer and is measuring nothing\n\
                   help: check the wire to its receive pin, and that it keeps calling the pump"
                 .into(),

@@ -49,6 +49,15 @@ fn record_works_through_a_pseudo_terminal() {
 }
 
 #[test]
+fn a_telnet_server_gets_the_text_safe_form_unasked() {
+    let sandbox = Sandbox::new();
+    let _board = Board::serving(&sandbox, "line", "split", ",telnet=on");
+    let tool = sandbox.spawn(&mut record(&sandbox, "--unix line -e instructions"));
+    tool.wait().succeeds().says("telnet");
+    Report::of(&sandbox, "barepmc.data").assert_split(1.0);
+}
+
+#[test]
 fn a_seven_bit_line_gets_the_text_safe_form_unasked() {
     let (sandbox, outcome) =
         split_through(Fault::SevenBits, "split", "--serial tty -e instructions");

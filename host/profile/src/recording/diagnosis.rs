@@ -146,6 +146,10 @@ impl Recording {
                 Cause::NotSampled,
                 "the events were counted and not sampled, so there is no profile; make one with `barepmc record`",
             ),
+            None if self.ended && self.frames.damaged != 0 => Diagnosis::new(
+                Cause::Undescribed,
+                "the line damaged every description of the events; check that nothing cuts long lines or alters bytes",
+            ),
             None if self.is_measurement() => Diagnosis::new(
                 Cause::Undescribed,
                 "the description of the events never arrived; the kernel repeats it every few seconds, so capture for longer",

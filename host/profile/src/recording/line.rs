@@ -59,11 +59,46 @@ pub(super) struct Line {
     /// The last three bytes of console text.
     tail: [u8; 3],
     doubled_returns: bool,
+    escapes: Escapes,
+}
+
+/// The runs of 0xFF in the first binary frames. Telnet sends that byte twice.
+#[derive(Debug, Default)]
+struct Escapes {
+    /// How many bytes have come since the first opening delimiter.
+    seen: usize,
+    run: usize,
+    odd: usize,
+    even: usize,
+}
+
+impl Escapes {
+    const ENOUGH: usize = 1 << 16;
+
+    fn bytes(&mut self, bytes: &[u8]) {
+        for &byte in bytes {
+            if self.seen == Self::ENOUGH {
+                break;
+            }
+            self.seen += usize::from(self.seen != 0 || Armor::Binary.opening() == [byte]);
+            if byte == 0xFF {
+                self.run += usize::from(self.seen != 0);
+            } else if let run @ 1.. = std::mem::take(&mut self.run) {
+                self.odd += run % 2;
+                self.even += 1 - run % 2;
+            }
+        }
+    }
+
+    fn are_doubled(&self) -> bool {
+        self.odd == 0 && self.even >= 4
+    }
 }
 
 impl Line {
     pub fn bytes(&mut self, bytes: &[u8]) {
         self.barren += bytes.len() as u64;
+        self.escapes.bytes(bytes);
         if self.armor.is_some() {
             return;
         }
@@ -116,7 +151,13 @@ impl Line {
         let returns = (self.doubled_returns && self.armor == Some(Armor::Binary)).then(|| Diagnosis::new(
             Cause::CarriageReturnsAdded,
             "a terminal added carriage returns to this capture; frames hold no line ending, so no sample was harmed"));
-        self.newer_format().into_iter().chain(returns).collect()
+        let telnet = (self.corrupt != 0 && self.escapes.are_doubled()).then(|| Diagnosis::new(
+            Cause::Recoded,
+            "every byte 0xFF is doubled, as telnet sends it, which damages binary frames; put the server in raw mode, or have the kernel send the text form"));
+        [self.newer_format(), returns, telnet]
+            .into_iter()
+            .flatten()
+            .collect()
     }
 
     /// Why no frame of a kernel's was read.
@@ -184,6 +225,11 @@ impl Line {
             (
                 Cause::CutShort,
                 "the input holds only part of a frame; capture for longer".to_owned(),
+            )
+        } else if all(|byte| byte == 0) * 3 > bytes && letters * 5 > bytes {
+            (
+                Cause::Recoded,
+                "the file turns into UTF-16 after its start, as when PowerShell appends to it; capture to a new file".to_owned(),
             )
         } else if noise * 8 > bytes || wordless || noise * 50 > bytes && letters * 3 < bytes {
             (

@@ -170,6 +170,26 @@ fn mangled_binary_frames_name_their_cause() {
     assert_eq!(refusal(&sparse).0, Cause::Damaged);
 }
 
+#[test]
+fn telnet_is_named_when_it_doubles_bytes() {
+    let clean = busy(Armor::Binary, 600);
+    let doubled = clean
+        .iter()
+        .flat_map(|&byte| std::iter::repeat_n(byte, if byte == 0xFF { 2 } else { 1 }));
+    let capture: Vec<u8> = [0xFF, 0xFB, 0x01].into_iter().chain(doubled).collect();
+    let recording = load(&capture);
+    assert!(recording.warnings()[0].to_string().contains("telnet"));
+    let noisy = damaged(&clean, 5, &mut Rng::with_seed(1));
+    assert!(!causes(&load(&noisy)).contains(&Cause::Recoded));
+}
+
+#[test]
+fn utf16_appended_to_ascii_is_named() {
+    let start = "the log of run 12\r\n".repeat(10);
+    let capture = [start.as_bytes(), &utf16(&log(), u16::to_le_bytes)].concat();
+    assert_eq!(refusal(&capture).0, Cause::Recoded);
+}
+
 /// What a UART receives when it runs at `ratio` times the sender's rate.
 fn at_wrong_rate(bytes: &[u8], ratio: f64) -> Vec<u8> {
     let level = |time: f64| match (bytes.get(time as usize / 10), time as usize % 10) {

@@ -26,6 +26,11 @@ pub struct Board {
 impl Board {
     /// The demo kernel on an emulated Core 2. It boots when its line is first connected.
     pub fn new(sandbox: &Sandbox, name: &str, command_line: &str) -> Self {
+        Self::serving(sandbox, name, command_line, "")
+    }
+
+    /// The same, with more of QEMU's options for the socket.
+    pub fn serving(sandbox: &Sandbox, name: &str, command_line: &str, options: &str) -> Self {
         let mut command =
             sandbox.barepmc("qemu --cpu core2 -- -display none -monitor none -nic none -no-reboot");
         command.args([
@@ -34,7 +39,11 @@ impl Board {
             "-append",
             command_line,
         ]);
-        command.args(["-serial", &format!("unix:{name},server=on"), "-kernel"]);
+        command.args([
+            "-serial",
+            &format!("unix:{name},server=on{options}"),
+            "-kernel",
+        ]);
         let mut qemu = sandbox.spawn(command.arg(demo_kernel("x86_64")));
         qemu.wait_for_text("waiting for connection");
         Self {
