@@ -1,6 +1,6 @@
 //! Makes a profile of the samples that pass a filter.
 
-use barepmc_wire::{Mode, Vendor};
+use barepmc_wire::{Mode, Source, Vendor};
 
 use super::{
     Bucket, Catalog, Diagnostics, EventProfile, Filter, Profile, StackId, SymbolError, Symbolizer,
@@ -56,12 +56,15 @@ impl Symbolizer {
             let name = printable(&task.name).into_owned();
             (task.serial, (task.id, name))
         });
+        let has_true_clock = recording.source() != Some(Source::Emulated);
         let mut profile = Profile {
             source: recording.source(),
             processor: processor(recording),
             seconds: recording.duration(),
             lost: recording.lost(),
             damaged_frames: recording.damaged_frames(),
+            nmi_share: recording.nmi_share().filter(|_| has_true_clock),
+            drain_share: recording.drain_share().filter(|_| has_true_clock),
             diagnostics: diagnostics(&self.tables.catalog, &events),
             events,
             warnings: Vec::new(),

@@ -55,6 +55,11 @@ pub struct Profile {
     pub lost: u64,
     /// How many frames were damaged or went missing.
     pub damaged_frames: u64,
+    /// The share of the CPUs' time that went to handling NMIs, from 0 to 1. `None` on the emulated
+    /// PMU, whose clock times the emulator.
+    pub nmi_share: Option<f64>,
+    /// The same for the drain.
+    pub drain_share: Option<f64>,
     /// The sampled events.
     pub events: Vec<EventProfile>,
     /// How well the samples could be named.
@@ -160,6 +165,28 @@ impl Profile {
     pub fn has_lines(&self) -> bool {
         let mut sites = self.catalog.sites.iter();
         sites.any(|site| site.innermost().line.is_some())
+    }
+
+    /// The samples of `event` that fell in the drain or its callees. `None` if there are no call
+    /// chains or no names to tell them by.
+    pub fn samples_in_drain(&self, event: &EventProfile) -> Option<u64> {
+        let catalog = &*self.catalog;
+        let kernel = catalog.binaries.iter().find(|it| it.is_kernel)?;
+        if event.config.depth == 0 || kernel.elf.as_ref()?.symbols.stripped {
+            return None;
+        }
+        let is_drain = |site: &Site| {
+            let name = &catalog[site.frames[0].function].name;
+            name.trim_start_matches('<').starts_with("barepmc::drain::")
+        };
+        let stacks = event.stacks().into_iter();
+        let stacks = stacks.filter(|&(stack, _)| {
+            catalog[stack]
+                .sites
+                .iter()
+                .any(|&it| is_drain(&catalog[it]))
+        });
+        Some(stacks.map(|(_, samples)| samples).sum())
     }
 
     pub(crate) fn task_title(&self, serial: u32) -> String {

@@ -86,7 +86,7 @@ fn of_chains(profile: &Profile, warnings: &mut Vec<String>) {
             bare.map(|bucket| bucket.weight).sum(),
             &format!(
                 "lack callers, since some code keeps no frame pointer; {FRAME_POINTER_FLAGS}, \
-                 libraries included"
+                 libraries included, and keep assembly from using RBP or EBP for data"
             ),
         ),
         (

@@ -21,6 +21,24 @@ fn split(model: &str) {
     assert_whole_split(&report["events"][0]);
 }
 
+#[test]
+fn the_drains_cost_is_reported() {
+    let recording = Recording::of("--demo split --cpu core2 -e instructions");
+    let report = recording.report("");
+    let event = &report["events"][0];
+    // The workload does next to nothing else.
+    let work = samples_in(event, "three_quarters") + samples_in(event, "one_quarter");
+    let rest = number(&event["samples"]) - work;
+    let in_drain = number(&event["in_drain"]);
+    assert!(
+        rest / 2.0 < in_drain && in_drain <= rest,
+        "{in_drain} of {rest}"
+    );
+    assert!(report["drain_share"].is_null());
+    let text = recording.sandbox.run("report run.data").succeeds();
+    text.prints("% of instructions in the drain");
+}
+
 /// The `p6` model is a Pentium III. This is the Pentium II, which has no SSE.
 #[test]
 fn split_on_a_pentium_2() {
@@ -86,6 +104,7 @@ fn timer_profile(qemu: &str, words: &str) {
     });
     let report = recording.whole_report("");
     assert_eq!(report["source"], "timer");
+    assert!(number(&report["nmi_share"]) > 0.0 && number(&report["drain_share"]) > 0.0);
     assert_three_to_one(&report["events"][0], 5.0);
 }
 

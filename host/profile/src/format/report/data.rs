@@ -44,6 +44,7 @@ fn event(profile: &Profile, event: &EventProfile, options: &Options) -> Value {
     object["period"] = event.config.period.into();
     object["overflows"] = event.overflows.into();
     object["filtered"] = event.filtered.into();
+    object["in_drain"] = profile.samples_in_drain(event).into();
     object["lost"] = event.loss.total().into();
     object["lost_by_cause"] = Map::from_iter(causes).into();
     if !options.groups.is_empty() {
@@ -71,6 +72,8 @@ pub fn write_json(profile: &Profile, options: &Options, out: &mut dyn Write) -> 
         "seconds": profile.seconds,
         "lost": profile.lost,
         "damaged_frames": profile.damaged_frames,
+        "nmi_share": profile.nmi_share,
+        "drain_share": profile.drain_share,
         "events": events.collect::<Value>(),
         "diagnostics": {
             "samples": counts.samples,

@@ -14,6 +14,10 @@ pub fn write_text(profile: &Profile, options: &Options, out: &mut dyn Write) -> 
     writeln!(out, "Source:  {}", profile.description())?;
     writeln!(out, "Kernel:  {}", profile.kernel_name())?;
     writeln!(out, "Lost:    {}", losses(profile))?;
+    let costs = costs(profile);
+    if !costs.is_empty() {
+        writeln!(out, "Cost:    {}", costs.join(", "))?;
+    }
     let several_images = profile.diagnostics.images > 1;
     let show_images = several_images && options.view.detail != Detail::Image;
     for event in &profile.events {
@@ -55,6 +59,26 @@ fn losses(profile: &Profile) -> String {
     };
     let (lost, frames) = (grouped(profile.lost), grouped(profile.damaged_frames));
     format!("{lost} samples{causes}, {frames} damaged frames")
+}
+
+/// What the profiler itself took: of the time if that is known, and else of each event.
+fn costs(profile: &Profile) -> Vec<String> {
+    let of_time = [
+        ("NMIs", profile.nmi_share),
+        ("the drain", profile.drain_share),
+    ];
+    let of_time = of_time
+        .into_iter()
+        .filter_map(|(part, share)| Some(format!("{:.1}% of the time in {part}", 100.0 * share?)));
+    let of_events = profile.events.iter().filter_map(|event| {
+        let samples = profile.samples_in_drain(event).filter(|&it| it != 0)?;
+        let share = percent(samples, event.samples);
+        Some(format!("{share:.1}% of {} in the drain", event.name))
+    });
+    match profile.drain_share {
+        Some(_) => of_time.collect(),
+        None => of_events.collect(),
+    }
 }
 
 fn title(label: &Label, show_image: bool) -> String {
