@@ -286,7 +286,7 @@ impl Run {
         }
     }
 
-    /// Throttles a storm, or takes back a doubling that the line no longer needs.
+    /// Throttles a storm, and fits adaptive periods to the line.
     #[cold]
     #[inline(never)]
     fn review<K, H: Hardware>(
@@ -313,6 +313,7 @@ impl Run {
         } else {
             TINY_PERIOD
         };
+        let line_stretch = env.shared.line_stretch.load(Relaxed);
         let line_is_free = cpu.ring.used() < cpu.ring.capacity() / 8;
         for (position, track) in self
             .tracks
@@ -328,6 +329,9 @@ impl Run {
                 cpu.statistics.throttled.add(1);
             } else if line_is_free && track.next_stretch > track.throttle {
                 track.next_stretch -= 1;
+            }
+            if track.adaptive {
+                track.next_stretch = track.next_stretch.max(line_stretch.min(track.max_stretch));
             }
         }
         let is_stretched = self

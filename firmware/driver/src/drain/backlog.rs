@@ -39,7 +39,12 @@ impl Backlog {
         })
     }
 
-    fn len(&self) -> u32 {
+    /// Counts the samples that have left, and wraps.
+    pub(super) fn sent(&self) -> u32 {
+        self.oldest
+    }
+
+    pub(super) fn len(&self) -> u32 {
         self.next.wrapping_sub(self.oldest)
     }
 

@@ -2,6 +2,7 @@
 
 mod backlog;
 mod outbox;
+mod pace;
 mod requests;
 mod script;
 mod stacks;
@@ -10,7 +11,10 @@ use core::sync::atomic::Ordering;
 
 use barepmc_wire::{MAX_EVENTS, Record, Sample, Status, frame::Receiver};
 
-use self::{backlog::Backlog, outbox::Outbox, requests::Exchange, script::Cursor, stacks::Stacks};
+use self::{
+    backlog::Backlog, outbox::Outbox, pace::Pace, requests::Exchange, script::Cursor,
+    stacks::Stacks,
+};
 use crate::{
     Hardware, Kernel, Line, Setup,
     control::{Control, Phase, Reading},
@@ -38,6 +42,7 @@ pub(crate) struct Drain {
     exchange: Exchange,
     stacks: Stacks,
     backlog: Backlog,
+    pace: Pace,
     cursor: Cursor,
     /// The next record, made but not yet in a frame.
     held: Encoded,
@@ -82,6 +87,7 @@ impl Drain {
             exchange: Exchange::default(),
             stacks: Stacks::new(arena, arena.remaining().saturating_sub(16), anchors::data())?,
             backlog,
+            pace: Pace::default(),
             cursor: Cursor::default(),
             held: Encoded::EMPTY,
             is_urgent: false,
@@ -103,6 +109,8 @@ impl Drain {
         self.outbox.next_stream();
         self.stacks.reset(true);
         self.backlog.clear();
+        self.pace = Pace::default();
+        env.shared.line_stretch.store(0, Ordering::Relaxed);
         self.held.clear();
         self.cursor = Cursor::default();
         self.description_is_due = true;
@@ -167,6 +175,8 @@ impl Drain {
             self.is_urgent = !self.outbox.seal(pass.line, now);
         }
         if control.phase == Phase::Running {
+            let stretch = self.pace.update(&self.backlog, env.shared.clock, now);
+            env.shared.line_stretch.store(stretch, Ordering::Relaxed);
             self.status.drain_ticks = self
                 .status
                 .drain_ticks
@@ -212,7 +222,11 @@ impl Drain {
                             Some((mut sample, walks)) => {
                                 self.stacks.has_room() && {
                                     sample.stack = self.stacks.intern(walks, sample.ring() != 0);
-                                    self.backlog.add(&sample, since)
+                                    let queued = self.backlog.add(&sample, since);
+                                    if queued {
+                                        self.pace.note(&sample);
+                                    }
+                                    queued
                                 }
                             }
                             None => {

@@ -5,7 +5,7 @@ mod hooks;
 mod region;
 mod session;
 
-use core::mem::MaybeUninit;
+use core::{mem::MaybeUninit, sync::atomic::AtomicU8};
 
 use barepmc_wire::{Error, MAX_CPUS};
 
@@ -55,6 +55,8 @@ pub(crate) struct Shared {
     pub(crate) registry: Registry,
     pub(crate) clock: Clock,
     pub(crate) setup: Setup,
+    /// The least stretch of adaptive periods, which the drain sets.
+    pub(crate) line_stretch: AtomicU8,
 }
 
 struct Engine {
@@ -218,6 +220,7 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
                 registry,
                 clock,
                 setup,
+                line_stretch: AtomicU8::new(0),
             },
             engine.first_mut()?,
         ))

@@ -70,6 +70,23 @@ fn a_stretched_period_keeps_weights_true() {
 }
 
 #[test]
+fn an_adaptive_period_keeps_a_slow_line_from_falling_behind() {
+    // The samples still unsent at the stop. The line carries 500 a second.
+    let unsent = |probe| {
+        let (_machine, mut host) = paced(256 << 10, probe);
+        split(&mut host, 10_000);
+        let sent = host.captures().pop().unwrap().samples.len();
+        let capture = host.finish();
+        let weight = capture.lossless(0);
+        assert!(weight.abs_diff(10_000 * MILLISECOND / 65_536) < weight / 100);
+        capture.samples.len() - sent
+    };
+    assert!(unsent(every(65_536)) > 800);
+    let adaptive = unsent(Probe::sample(Event::INSTRUCTIONS));
+    assert!(adaptive < 400, "{adaptive} samples were waiting");
+}
+
+#[test]
 fn a_period_comes_back_after_a_stall() {
     let (machine, mut host) = paced(0, Probe::sample(Event::INSTRUCTIONS));
     host.bytes_per_second = Some(0);

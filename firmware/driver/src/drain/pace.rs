@@ -1,0 +1,70 @@
+//! Finds how far adaptive periods must be stretched for the line to keep up.
+//!
+//! Merging alone loses nothing, but lets samples wait for many seconds. A live view then lags, and
+//! a recording that is cut short lacks its end.
+
+use barepmc_wire::Sample;
+
+use super::backlog::Backlog;
+use crate::clock::Clock;
+
+/// The time over which rates are compared.
+const SPAN_MS: u32 = 100;
+/// The line is behind when it needs more spans than this for the backlog.
+const LAG_SPANS: u32 = 2;
+/// How long the line must keep up before a halving.
+const EASE_MS: u32 = 500;
+
+#[derive(Default)]
+pub(super) struct Pace {
+    stretch: u8,
+    span_began: u64,
+    /// When the line was last behind, or the stretch was last eased.
+    calm_since: u64,
+    /// The periods sampled in this span.
+    weight: u64,
+    /// [`Backlog::sent`] when it began.
+    sent: u32,
+    /// The samples that the line carries in a span: the best of late, since some spans go to other records.
+    capacity: u32,
+    /// The backlog's length when it began.
+    waiting: u32,
+}
+
+impl Pace {
+    #[inline]
+    pub(super) fn note(&mut self, sample: &Sample) {
+        self.weight = self.weight.wrapping_add(sample.weight());
+    }
+
+    /// The least stretch that adaptive periods should have now.
+    pub(super) fn update(&mut self, backlog: &Backlog, clock: Clock, now: u64) -> u8 {
+        if !clock.has_passed(SPAN_MS, self.span_began, now) {
+            return self.stretch;
+        }
+        self.span_began = now;
+        let weight = core::mem::take(&mut self.weight);
+        let sent = backlog
+            .sent()
+            .wrapping_sub(core::mem::replace(&mut self.sent, backlog.sent()));
+        self.capacity = sent.max(self.capacity - self.capacity / 8);
+        let is_growing = core::mem::replace(&mut self.waiting, backlog.len()) < backlog.len();
+        if backlog.len() > self.capacity.saturating_mul(LAG_SPANS) {
+            self.calm_since = now;
+            // One leap, to half the line's rate or less: samples of different stretches cannot
+            // merge, so each step would lengthen the backlog. A stall gives no rate to go by.
+            if is_growing
+                && sent > 0
+                && let Some(excess) = weight
+                    .checked_div(self.capacity.into())
+                    .and_then(u64::checked_ilog2)
+            {
+                self.stretch = self.stretch.max(excess as u8 + 2).min(Sample::MAX_STRETCH);
+            }
+        } else if clock.has_passed(EASE_MS, self.calm_since, now) {
+            self.calm_since = now;
+            self.stretch = self.stretch.saturating_sub(1);
+        }
+        self.stretch
+    }
+}
