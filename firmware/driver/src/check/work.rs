@@ -1,6 +1,13 @@
 //! Code for the counters to count.
 
-use core::{arch::asm, hint::black_box};
+use core::{
+    arch::asm,
+    hint::black_box,
+    sync::atomic::{AtomicU8, Ordering::Relaxed},
+};
+
+/// More than a first-level cache or TLB covers. Atomics keep it out of the kernel's file.
+static FAR: [AtomicU8; 320 << 10] = [const { AtomicU8::new(0) }; _];
 
 /// Retires this many instructions, a positive multiple of ten, and a constant few more. Each waits
 /// for the one before, so that a fast CPU does not run far past an overflow.
@@ -22,9 +29,12 @@ pub(super) fn retire(instructions: usize) {
     }
 }
 
-/// Loads, stores, calls, products, quotients, and branches that cannot be predicted.
+/// Loads that miss, stores, calls, products, quotients, and branches that cannot be predicted.
 #[inline(never)]
 pub(super) fn varied() {
+    for line in black_box(&FAR).iter().step_by(64) {
+        black_box(line.load(Relaxed));
+    }
     let mut table = [1_u32; 128];
     let mut random = black_box(1_u32);
     for _ in 0..2000 {

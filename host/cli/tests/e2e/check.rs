@@ -20,6 +20,13 @@ pub fn having<'a>(report: &'a Value, field: &str, value: &str) -> Vec<&'a Value>
     findings.filter(|finding| finding[field] == value).collect()
 }
 
+/// The kernel skips timing the line when a busy host keeps it from finding its clock's rate.
+pub fn assert_no_counter_test_is_skipped(report: &Value) {
+    for skipped in having(report, "status", "skip") {
+        assert_eq!(skipped["test"], "transmit", "{skipped}");
+    }
+}
+
 /// Each failure as `COUNTER TEST CAUSE`, for all CPUs together.
 fn failures(report: &Value) -> Vec<String> {
     let describe = |finding: &Value| {
@@ -45,7 +52,7 @@ fn every_healthy_model_passes_every_test_on_every_counter() {
     assert_eq!(models.len(), barepmc_vpmu::MODELS.len());
     for (model, counters, width) in models {
         let report = check(&format!("--cpu {model} --smp 2"), 0);
-        assert_eq!(report["skipped"], 0, "{report:#}");
+        assert_no_counter_test_is_skipped(&report);
         for test in "firmware read-back width loop rdpmc overflow ring-0 ring-3 nmi skid".split(' ')
         {
             assert_eq!(
@@ -110,6 +117,7 @@ fn a_sweep_tells_what_counts_from_what_is_not_modelled() {
     assert!(events.len() > 30, "{report:#}");
     let event = |name| having(&report, "event", name)[0];
     assert!(event("branches")["value"].as_u64().unwrap() >= 4000);
+    assert!(event("dc-misses")["value"].as_u64().unwrap() >= 4000);
     assert_eq!(event("cache-misses")["detail"], "not on this CPU");
     let unmodelled = having(&report, "detail", "not modelled");
     assert!(unmodelled.len() > 10 && unmodelled.iter().all(|event| event["value"].is_null()));

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::check::having;
+use crate::check::{assert_no_counter_test_is_skipped, having};
 use crate::support::bench::{Adapter, Board, Cable, Fault};
 use crate::support::{Sandbox, cache, root};
 
@@ -31,7 +31,7 @@ fn boots_and_passes(cpu: &str, devices: &str, bits: u32, counters: usize) {
         .succeeds();
     let report = outcome.says(&format!("on 2 CPU(s), {bits}-bit")).json();
     assert_eq!(having(&report, "test", "nmi").len(), 2 * counters);
-    assert_eq!(report["skipped"], 0);
+    assert_no_counter_test_is_skipped(&report);
 }
 
 #[test]
