@@ -12,20 +12,11 @@ use crate::usage::{self, Usage};
 
 const SAMPLES: u32 = 5_000_000;
 
-/// Runs the commands in turn, three times over, and gives the quickest run of each. Each comes with
-/// the status that it must end with.
-fn quickest<const N: usize>(sandbox: &Sandbox, commands: [(Command, i32); N]) -> [Usage; N] {
-    let run = |(command, status): &(Command, i32)| {
-        let (usage, outcome) = usage::of(sandbox, command);
-        outcome.exits(*status);
-        usage
-    };
-    let rounds = [(); 3].map(|()| commands.each_ref().map(run));
-    std::array::from_fn(|index| {
-        let runs = rounds.iter().map(|round| round[index]);
-        runs.min_by(|a, b| a.cpu_seconds.total_cmp(&b.cpu_seconds))
-            .unwrap()
-    })
+/// Runs a command, which must end with `status`.
+fn measure(sandbox: &Sandbox, command: &Command, status: i32) -> Usage {
+    let (usage, outcome) = usage::of(sandbox, command);
+    outcome.exits(status);
+    usage
 }
 
 /// Writes a recording of `count` unmerged samples, with the stacks of `barepmc.data`.
@@ -66,7 +57,7 @@ pub fn report() -> Vec<Row> {
         perf(""),
         perf("--no-children --no-inline -g none --sort symbol"),
     ];
-    let [short, long, plain, flat] = quickest(&sandbox, commands.map(|command| (command, 0)));
+    let [short, long, plain, flat] = commands.map(|command| measure(&sandbox, &command, 0));
     let speed = |key, title, perf: Usage| {
         Row::new(key, title, perf.cpu_seconds / long.cpu_seconds)
             .perf(1.0)
@@ -119,13 +110,16 @@ pub fn emulator() -> Vec<Row> {
         cost_kernel(&sandbox, "none", &format!("mix {ROUNDS}")),
         PASSED,
     );
-    let [plain, counting, caches] = quickest(
-        &sandbox,
-        [plain, stat("instructions"), stat("cache-misses")],
-    );
-    let row = |key, title, usage: Usage| {
-        Row::new(key, title, usage.cpu_seconds / plain.cpu_seconds).decimals(2)
-    };
+    let commands = [plain, stat("instructions"), stat("cache-misses")];
+    // The runs take turns, so that a change in the machine's load falls on all of them.
+    let mut quickest = [f64::INFINITY; 3];
+    for _ in 0..3 {
+        for (seconds, (command, status)) in quickest.iter_mut().zip(&commands) {
+            *seconds = seconds.min(measure(&sandbox, command, *status).cpu_seconds);
+        }
+    }
+    let [plain, counting, caches] = quickest;
+    let row = |key, title, seconds: f64| Row::new(key, title, seconds / plain).decimals(2);
     vec![
         row(
             "emulator-counting",
