@@ -196,6 +196,6 @@ fn a_million_nmis_among_wild_frame_pointers_are_all_accounted_for() {
         number(&pmu["overflows"])
     );
     // A torn record would show as an address outside all code.
-    assert_eq!(report["diagnostics"]["unknown_object"], 0);
+    assert_eq!(report["diagnostics"]["unclaimed"], 0);
     assert!(samples_in(event, "wild_work") > 0.5 * number(&event["samples"]));
 }
