@@ -30,7 +30,7 @@ pub fn of(sandbox: &Sandbox, command: &Command) -> (Usage, Outcome) {
             .get_envs()
             .filter_map(|(name, value)| Some((name, value?))),
     );
-    let outcome = sandbox.spawn(&mut wrapper).wait();
+    let outcome = sandbox.spawn(&mut wrapper).wait_without_limit();
     let usage = fs::read(sandbox.path(FILE)).unwrap_or_else(|_| panic!("{outcome}"));
     fs::remove_file(sandbox.path(FILE)).unwrap();
     (serde_json::from_slice(&usage).unwrap(), outcome)

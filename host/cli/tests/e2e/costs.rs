@@ -18,7 +18,7 @@ fn assert_fits(what: &str, cost: u64, budget: u64) {
 
 #[test]
 fn the_nmi() {
-    for (workload, depth, budget) in [("deep", 0, 230), ("wide", 64, 500)] {
+    for (workload, depth, budget) in [("deep", 0, 215), ("wide", 64, 500)] {
         let nmi = Nmi::of(workload, depth);
         assert_fits(
             &format!("an NMI at depth {depth}"),

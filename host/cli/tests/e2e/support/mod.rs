@@ -204,6 +204,12 @@ impl Running {
         });
     }
 
+    /// As [`Running::wait`], for a command that may rightly take very long.
+    pub fn wait_without_limit(mut self) -> Outcome {
+        self.child.wait().unwrap();
+        self.wait()
+    }
+
     #[track_caller]
     pub fn wait(mut self) -> Outcome {
         let status = wait_for(&self.command, || self.child.try_wait().unwrap());
