@@ -113,7 +113,7 @@ pub unsafe extern "C" fn barepmc_region_begin(region: *mut barepmc_region, name:
         // Measuring the name comes first, so that it is not counted.
         (&raw mut (*region).name).write(abi::text(name));
         (&raw mut (*region).start).write(Default::default());
-        profiler().begin_region_at(&mut (*region).start);
+        profiler().begin_region(&mut (*region).start);
     }
 }
 

@@ -110,7 +110,9 @@ fn task_switches() {
 /// Does the same work at two periods. The runs differ only in their number of samples.
 fn sampling(workload: &Workload, options: &Options) {
     for (name, period) in [("sparse", 200_003), ("dense", 100_003)] {
-        let probe = Probe::sample(Event::INSTRUCTIONS).period(period).depth(CALLERS);
+        let probe = Probe::sample(Event::INSTRUCTIONS)
+            .period(period)
+            .depth(CALLERS);
         let instructions = elapsed(&|| {
             PROFILER.start(&[probe]).expect("the PMU samples");
             workload.run(options);

@@ -21,7 +21,7 @@ const MILLION: usize = 1_000_000;
 /// The most that calling a loop may add to it.
 const CALL_COST: u64 = 20;
 /// The same for a nested region, whose cost is subtracted by estimate.
-const NESTING_COST: u64 = 200;
+const NESTING_COST: u64 = 80;
 
 fn main(options: &Options) -> Verdict {
     let rounds = options.rounds.map_or(100, usize::from);
@@ -134,7 +134,8 @@ fn check_driver() {
 /// The instructions and the branches of `work`.
 #[inline(always)]
 fn counts(work: impl FnOnce()) -> [u64; 2] {
-    let start = PROFILER.begin_region();
+    let mut start = barepmc::RegionStart::default();
+    PROFILER.begin_region(&mut start);
     work();
     let counts = PROFILER.end_region(&start, "");
     [0, 1].map(|event| counts.get(event).expect("each event has a counter"))

@@ -79,23 +79,16 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
     #[inline(always)]
     pub fn region<R>(&self, name: &str, work: impl FnOnce() -> R) -> R {
         let mut start = RegionStart::default();
-        self.begin_region_at(&mut start);
+        self.begin_region(&mut start);
         let result = pinned(work);
         self.end_region(&start, name);
         result
     }
 
     /// Begins a region that is not a closure, or whose counts the kernel wants.
-    #[inline(always)]
-    pub fn begin_region(&self) -> RegionStart {
-        let mut start = RegionStart::default();
-        self.begin_region_at(&mut start);
-        start
-    }
-
-    /// As [`Profiler::begin_region`], in place, so that no copy of `start` falls within the region.
+    /// It fills `start` in place, since a copy of it would fall within the region.
     #[inline(never)]
-    pub fn begin_region_at(&self, start: &mut RegionStart) {
+    pub fn begin_region(&self, start: &mut RegionStart) {
         (start.measurement, start.known) = (0, 0);
         if let Some(env) = self.env().filter(|_| self.is_measuring()) {
             self.calibrate_once();
@@ -194,7 +187,7 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
     #[inline(never)]
     fn count_region<const NESTED: bool>(&self) -> RegionCounts {
         let mut start = RegionStart::default();
-        self.begin_region_at(&mut start);
+        self.begin_region(&mut start);
         pinned(|| {
             if NESTED {
                 self.region("", || ())

@@ -239,7 +239,8 @@ fn a_region_that_changes_cpu_is_known_only_per_task() {
         .start(&[COUNT_INSTRUCTIONS, COUNT_INSTRUCTIONS.per_task()])
         .unwrap();
     profiler.task_switched(task);
-    let start = profiler.begin_region();
+    let mut start = barepmc::RegionStart::default();
+    profiler.begin_region(&mut start);
     machine.run(30);
     profiler.task_switched(Task::NONE);
     machine.run(1000);
@@ -259,7 +260,8 @@ fn a_region_leaves_out_the_cost_of_measuring() {
     let machine = Machine::boot(Part::emulated("core2"), 1);
     machine.driver_cost.set(7);
     machine.profiler.start(&[COUNT_INSTRUCTIONS]).unwrap();
-    let start = machine.profiler.begin_region();
+    let mut start = barepmc::RegionStart::default();
+    machine.profiler.begin_region(&mut start);
     machine.run(1000);
     assert_eq!(machine.profiler.end_region(&start, "").get(0), Some(1000));
 }
@@ -268,7 +270,8 @@ fn a_region_leaves_out_the_cost_of_measuring() {
 fn a_region_does_not_read_a_stopped_counter_as_zero() {
     let machine = Machine::boot(Part::emulated("core2"), 1);
     machine.profiler.start(&[every(10_000).per_task()]).unwrap();
-    let start = machine.profiler.begin_region();
+    let mut start = barepmc::RegionStart::default();
+    machine.profiler.begin_region(&mut start);
     machine.run(1000);
     assert_eq!(machine.profiler.end_region(&start, "").get(0), None);
 }
