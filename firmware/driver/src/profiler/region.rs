@@ -11,6 +11,10 @@ use crate::{
     cpu::{Cpu, Run},
 };
 
+/// A cost is the least of this many, since the first finds the caches cold. They are themselves
+/// counted in the CPU's totals, so they are few.
+const TRIES: usize = 2;
+
 /// Where a region began.
 #[derive(Clone, Debug, Default)]
 #[must_use]
@@ -161,9 +165,8 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
             Self::count_region::<true>,
         ];
         for (kind, count) in costs.into_iter().enumerate() {
-            // The least of a few, since caches start cold.
             let mut least = [u64::MAX; MAX_EVENTS];
-            for _ in 0..4 {
+            for _ in 0..TRIES {
                 let cost = count(self);
                 for (event, least) in least.iter_mut().enumerate() {
                     *least = cost.get(event).map_or(*least, |cost| cost.min(*least));

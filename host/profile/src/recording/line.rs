@@ -69,7 +69,8 @@ struct Escapes {
     seen: usize,
     run: usize,
     odd: usize,
-    even: usize,
+    /// Runs of exactly two. Longer even ones prove nothing: every description has one.
+    pairs: usize,
 }
 
 impl Escapes {
@@ -85,13 +86,13 @@ impl Escapes {
                 self.run += usize::from(self.seen != 0);
             } else if let run @ 1.. = std::mem::take(&mut self.run) {
                 self.odd += run % 2;
-                self.even += 1 - run % 2;
+                self.pairs += usize::from(run == 2);
             }
         }
     }
 
     fn are_doubled(&self) -> bool {
-        self.odd == 0 && self.even >= 4
+        self.odd == 0 && self.pairs >= 4
     }
 }
 
