@@ -69,8 +69,7 @@ struct Escapes {
     seen: usize,
     run: usize,
     odd: usize,
-    /// Runs of exactly two. Longer even ones prove nothing: every description has one.
-    pairs: usize,
+    even: usize,
 }
 
 impl Escapes {
@@ -86,13 +85,14 @@ impl Escapes {
                 self.run += usize::from(self.seen != 0);
             } else if let run @ 1.. = std::mem::take(&mut self.run) {
                 self.odd += run % 2;
-                self.pairs += usize::from(run == 2);
+                self.even += 1 - run % 2;
             }
         }
     }
 
-    fn are_doubled(&self) -> bool {
-        self.odd == 0 && self.pairs >= 4
+    /// Every description has an even run of its own, so the runs must also have spoilt their frames.
+    fn are_doubled(&self, corrupt_frames: u64) -> bool {
+        self.odd == 0 && self.even >= 4 && corrupt_frames * 2 >= self.even as u64
     }
 }
 
@@ -152,7 +152,7 @@ impl Line {
         let returns = (self.doubled_returns && self.armor == Some(Armor::Binary)).then(|| Diagnosis::new(
             Cause::CarriageReturnsAdded,
             "a terminal added carriage returns to this capture; frames hold no line ending, so no sample was harmed"));
-        let telnet = (self.corrupt != 0 && self.escapes.are_doubled()).then(|| Diagnosis::new(
+        let telnet = self.escapes.are_doubled(self.corrupt).then(|| Diagnosis::new(
             Cause::Recoded,
             "every byte 0xFF is doubled, as telnet sends it, which damages binary frames; put the server in raw mode, or have the kernel send the text form"));
         [self.newer_format(), returns, telnet]
