@@ -1,6 +1,6 @@
 //! Any file, and any records in frames with right checksums.
 
-use barepmc_profile::{
+use barepmc_profile::internal::{
     decode::{Decoder, Item},
     recording::{self, Options, Recording},
     synthetic::Builder,

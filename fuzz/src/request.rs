@@ -4,7 +4,7 @@
 use std::{collections::VecDeque, mem::MaybeUninit, ptr::NonNull, sync::Mutex};
 
 use barepmc::{Hardware, Kernel, Line, Profiler, Registers, Setup, Task};
-use barepmc_profile::{decode::Item, recording::Capture};
+use barepmc_profile::internal::{decode::Item, recording::Capture};
 use barepmc_vpmu::{Event, MODELS, Pmu, Ring};
 use barepmc_wire::{
     Code, EventConfig, Mode, Record, Request, Start,

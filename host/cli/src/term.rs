@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anstyle::{AnsiColor, Style};
-pub use barepmc_profile::text::{grouped, printable as safe};
+pub use barepmc_profile::internal::text::{grouped, printable as safe};
 
 static STDOUT_CLOSED: AtomicBool = AtomicBool::new(false);
 static STATUS_SHOWN: AtomicBool = AtomicBool::new(false);

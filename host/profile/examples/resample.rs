@@ -4,7 +4,7 @@
 
 use std::{error::Error, fs::File, io::Write};
 
-use barepmc_profile::{
+use barepmc_profile::internal::{
     recording::{self, NoteWriter},
     synthetic::Builder,
     wire::{NoteKey, armor::Armor},

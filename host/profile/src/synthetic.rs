@@ -1,7 +1,7 @@
 //! Makes streams as a kernel would, for tests and benchmarks. Not a stable interface.
 //!
 //! ```
-//! use barepmc_profile::synthetic::Builder;
+//! use barepmc_profile::internal::synthetic::Builder;
 //!
 //! let mut stream = Builder::new().sampled("instructions", 1000);
 //! stream.sample(&[0x1000, 0x2000], 3).sample(&[0x1000, 0x3000], 1);

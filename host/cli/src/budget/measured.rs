@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use barepmc_profile::analysis::{Inlining, Label, View};
-use barepmc_profile::recording::{Cause, Recording};
-use barepmc_profile::{Filter, SymbolOptions, Symbolizer};
+use barepmc_profile::internal::analysis::{Inlining, Label, View};
+use barepmc_profile::internal::recording::{Cause, Recording};
+use barepmc_profile::internal::{Filter, SymbolOptions, Symbolizer};
 use barepmc_wire::{Code, Error, Region, Source, Vendor};
 
 use super::{Conditions, Entry};
@@ -173,8 +173,8 @@ fn conditions(stream: &Recording, excludes_interrupts: bool) -> Option<Condition
 
 #[cfg(test)]
 mod tests {
-    use barepmc_profile::recording::Capture;
-    use barepmc_profile::synthetic::Builder;
+    use barepmc_profile::internal::recording::Capture;
+    use barepmc_profile::internal::synthetic::Builder;
     use barepmc_wire::{CpuStatus, NoPmu, Record, truncated};
 
     use super::*;

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::bail;
-use barepmc_profile::analysis::Subject;
-use barepmc_profile::format::listing::{self, Sources};
+use barepmc_profile::internal::analysis::Subject;
+use barepmc_profile::internal::format::listing::{self, Sources};
 use barepmc_wire::Source;
 use serde_json::{Value, json};
 

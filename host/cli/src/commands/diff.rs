@@ -4,10 +4,10 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::bail;
-use barepmc_profile::analysis::{self, Change, Cost, Difference, View};
-use barepmc_profile::format::flamegraph;
-use barepmc_profile::text::{NAME_WIDTH, abridged, grouped};
-use barepmc_profile::{EventProfile, Profile};
+use barepmc_profile::internal::analysis::{self, Change, Cost, Difference, View};
+use barepmc_profile::internal::format::flamegraph;
+use barepmc_profile::internal::text::{NAME_WIDTH, abridged, grouped};
+use barepmc_profile::internal::{EventProfile, Profile};
 use serde_json::{Value, json};
 
 use crate::reading::{self, Naming, Selection, Symbols};
@@ -78,12 +78,14 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     }
     let old = load(&args.old, &old_symbols, &args.selection).map_err(|error| {
         match error.downcast_ref() {
-            Some(barepmc_profile::SymbolError::Mismatch { path, reason }) => anyhow::anyhow!(
-                "{} does not match {}: {reason}\n\
+            Some(barepmc_profile::internal::SymbolError::Mismatch { path, reason }) => {
+                anyhow::anyhow!(
+                    "{} does not match {}: {reason}\n\
                  help: keep a copy of the ELF file before rebuilding, and pass it with --old-elf",
-                path.display(),
-                args.old.display()
-            ),
+                    path.display(),
+                    args.old.display()
+                )
+            }
             _ => error,
         }
     })?;

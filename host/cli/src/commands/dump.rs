@@ -4,9 +4,9 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Context;
-use barepmc_profile::decode::{Frame, Item};
-use barepmc_profile::recording::{Capture, Input, Options};
-use barepmc_profile::wire::{NodeKind, NoteKey, Record, armor::Armor};
+use barepmc_profile::internal::decode::{Frame, Item};
+use barepmc_profile::internal::recording::{Capture, Input, Options};
+use barepmc_profile::internal::wire::{NodeKind, NoteKey, Record, armor::Armor};
 
 use crate::term;
 
@@ -184,8 +184,8 @@ fn describe(record: &Record, near: u64) -> String {
             cpu.can_sample
         ),
         Record::Event { index, config } => {
-            let named =
-                (0..barepmc_profile::wire::CpuSet::LIMIT).filter(|&cpu| config.cpus.names(cpu));
+            let named = (0..barepmc_profile::internal::wire::CpuSet::LIMIT)
+                .filter(|&cpu| config.cpus.names(cpu));
             let cpus = named
                 .map(|cpu| cpu.to_string())
                 .reduce(|list, cpu| list + "," + &cpu);

@@ -5,8 +5,10 @@ use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use barepmc_profile::format::{addresses, callgrind, firefox, flamegraph, folded, gprof, perf};
-use barepmc_profile::{EventProfile, Profile};
+use barepmc_profile::internal::format::{
+    addresses, callgrind, firefox, flamegraph, folded, gprof, perf,
+};
+use barepmc_profile::internal::{EventProfile, Profile};
 
 use crate::reading::{self, By, GroupBy, Naming, Selection, Symbols};
 use crate::{exit, term};

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::bail;
-use barepmc_profile::recording::Cause;
+use barepmc_profile::internal::recording::Cause;
 
 use crate::session::{self, EventRequest, Finished, MeasureOptions, SampleOptions, Settings};
 use crate::term;

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::bail;
-use barepmc_profile::Profile;
-use barepmc_profile::analysis::{Direction, Group, Inlining, View};
-use barepmc_profile::format::report;
+use barepmc_profile::internal::Profile;
+use barepmc_profile::internal::analysis::{Direction, Group, Inlining, View};
+use barepmc_profile::internal::format::report;
 
 use crate::reading::{self, By, GroupBy, Naming, Selection, Symbols};
 use crate::term;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
-use barepmc_profile::recording::{self, Options};
+use barepmc_profile::internal::recording::{self, Options};
 use clap::FromArgMatches;
 
 use crate::counts::{Format, View, ViewOptions};

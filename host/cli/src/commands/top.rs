@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use barepmc_profile::SymbolOptions;
-use barepmc_profile::analysis::Detail;
+use barepmc_profile::internal::SymbolOptions;
+use barepmc_profile::internal::analysis::Detail;
 
 use crate::exit;
 use crate::session::{self, MeasureOptions, SampleOptions};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use barepmc_profile::recording::{Reading, Recording};
+use barepmc_profile::internal::recording::{Reading, Recording};
 use barepmc_wire::Mode;
 
 use super::{Amount, Scope, Snapshot};

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use barepmc_profile::recording::Recording;
-use barepmc_profile::text::csv_field;
+use barepmc_profile::internal::recording::Recording;
+use barepmc_profile::internal::text::csv_field;
 use barepmc_wire::Slice;
 use serde::Serialize;
 

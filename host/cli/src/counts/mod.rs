@@ -7,7 +7,7 @@ mod view;
 
 use std::collections::BTreeMap;
 
-use barepmc_profile::recording::{Reading, Recording, estimate};
+use barepmc_profile::internal::recording::{Reading, Recording, estimate};
 use barepmc_wire::Count;
 
 pub use columns::{ColumnStyle, Columns};

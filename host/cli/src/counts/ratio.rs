@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use barepmc_events::Portable::{self, *};
-use barepmc_profile::recording::Recording;
+use barepmc_profile::internal::recording::Recording;
 use barepmc_wire::{Code, EventConfig};
 
 use super::Row;

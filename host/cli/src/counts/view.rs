@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::bail;
-use barepmc_profile::recording::{Reading, Recording};
+use barepmc_profile::internal::recording::{Reading, Recording};
 use barepmc_wire::{Code, Slice};
 
 use super::format::{self, Format, Table};

@@ -6,8 +6,8 @@ mod selection;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use barepmc_profile::analysis::{Detail, Group, Inlining, View};
-use barepmc_profile::{Profile, SymbolOptions, Symbolizer, recording};
+use barepmc_profile::internal::analysis::{Detail, Group, Inlining, View};
+use barepmc_profile::internal::{Profile, SymbolOptions, Symbolizer, recording};
 
 pub use output::write_to;
 pub use selection::Selection;

@@ -1,8 +1,8 @@
 //! The options that choose samples.
 
 use anyhow::{anyhow, bail};
-use barepmc_profile::recording::{self, Recording};
-use barepmc_profile::{Filter, Profile};
+use barepmc_profile::internal::recording::{self, Recording};
+use barepmc_profile::internal::{Filter, Profile};
 use barepmc_wire::{Mode, Task};
 
 use crate::{exit, term};

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use barepmc_profile::recording::{Capture, Recording};
+use barepmc_profile::internal::recording::{Capture, Recording};
 
 use super::link::Link;
 use super::start::Starter;

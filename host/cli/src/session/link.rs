@@ -3,8 +3,8 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use barepmc_profile::decode::Item;
-use barepmc_profile::recording::{Capture, NoteWriter};
+use barepmc_profile::internal::decode::Item;
+use barepmc_profile::internal::recording::{Capture, NoteWriter};
 use barepmc_wire::armor::Armor;
 use barepmc_wire::frame::{Header, MAX_ARMORED, Writer};
 use barepmc_wire::{Error, NoteKey, Record, Request};

@@ -20,7 +20,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
-use barepmc_profile::recording::{Cause, Recording};
+use barepmc_profile::internal::recording::{Cause, Recording};
 use barepmc_wire::{NoteKey, Request};
 
 pub use attend::Attendance;
@@ -431,7 +431,7 @@ fn patience(limits: &Limits, target: &Target) -> Duration {
 fn notes(target: &Target) -> anyhow::Result<Vec<(NoteKey, Vec<u8>)>> {
     let mut notes = Vec::new();
     for elf in &target.elfs {
-        notes.extend(barepmc_profile::elf_notes(elf)?);
+        notes.extend(barepmc_profile::internal::elf_notes(elf)?);
     }
     let words: Vec<_> = std::env::args_os().skip(1).collect();
     notes.push((

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use barepmc_events::{self as events, Catalog, CpuModel, Event, Pmu, Portable};
-use barepmc_profile::recording::Recording;
+use barepmc_profile::internal::recording::Recording;
 use barepmc_wire::{self as wire, Code, CoreKind, CpuSet, EventConfig, Mode, Transition};
 
 use super::{pattern, refusal};

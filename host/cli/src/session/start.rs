@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail};
-use barepmc_profile::recording::Recording;
+use barepmc_profile::internal::recording::Recording;
 use barepmc_wire::armor::Armor;
 use barepmc_wire::{Error, Request, Start};
 

@@ -7,10 +7,10 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
-use barepmc_profile::analysis::Detail;
-use barepmc_profile::recording::Recording;
-use barepmc_profile::text::{NAME_WIDTH, abridged, percent};
-use barepmc_profile::{Filter, SymbolOptions, Symbolizer};
+use barepmc_profile::internal::analysis::Detail;
+use barepmc_profile::internal::recording::Recording;
+use barepmc_profile::internal::text::{NAME_WIDTH, abridged, percent};
+use barepmc_profile::internal::{Filter, SymbolOptions, Symbolizer};
 use ratatui::termion::event::Key;
 
 use crate::interrupt;

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use barepmc_profile::Profile;
-use barepmc_profile::analysis::{Chains, Detail, Label, View};
+use barepmc_profile::internal::Profile;
+use barepmc_profile::internal::analysis::{Chains, Detail, Label, View};
 
 const NO_CALLER: &str = "[no caller]";
 
@@ -185,8 +185,8 @@ impl Model {
 
 #[cfg(test)]
 mod tests {
-    use barepmc_profile::synthetic::Builder;
-    use barepmc_profile::{Filter, SymbolOptions, Symbolizer};
+    use barepmc_profile::internal::synthetic::Builder;
+    use barepmc_profile::internal::{Filter, SymbolOptions, Symbolizer};
 
     use super::*;
 

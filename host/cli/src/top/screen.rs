@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Stdout, Write};
 use std::sync::mpsc::{self, Receiver};
 
-use barepmc_profile::text::{NAME_WIDTH, abridged, percent};
+use barepmc_profile::internal::text::{NAME_WIDTH, abridged, percent};
 use ratatui::backend::TermionBackend;
 use ratatui::layout::{Constraint, Layout};
 use ratatui::style::{Color, Style, Stylize};

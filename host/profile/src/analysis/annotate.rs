@@ -6,9 +6,8 @@ use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter, OpKind};
 
 use super::tree::is_called;
 use crate::{
-    EventProfile, Profile,
     elf::{Elf, LinkAddress},
-    profile::BinaryId,
+    profile::{BinaryId, EventProfile, Profile},
     text::{percent, printable},
 };
 

@@ -4,9 +4,8 @@ use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use rustc_hash::FxHashMap;
 
-use crate::{
-    EventProfile, Profile,
-    profile::{Bucket, Catalog, Frame, Site, SiteId, SiteKind, StackId},
+use crate::profile::{
+    Bucket, Catalog, EventProfile, Frame, Profile, Site, SiteId, SiteKind, StackId,
 };
 
 /// What samples are charged to.

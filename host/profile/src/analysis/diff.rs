@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Label, View};
-use crate::{EventProfile, Profile};
+use crate::profile::{EventProfile, Profile};
 
 /// A function's cost in one profile, in events: its samples times the period, with lost samples
 /// shared out. For the event `time`, in nanoseconds.

@@ -1,4 +1,4 @@
-//! Answers drawn from a [`Profile`](crate::Profile): tables, trees, differences and annotated code.
+//! Answers drawn from a [`Profile`](crate::profile::Profile): tables, trees, differences and annotated code.
 
 mod annotate;
 mod chains;

@@ -5,7 +5,7 @@ use std::{
     io::{self, Write},
 };
 
-use crate::{EventProfile, Profile};
+use crate::profile::{EventProfile, Profile};
 
 /// Writes a line for each sampled address: the address, the function that holds it, that function's
 /// start and end, the samples, and the image. Addresses are those of the ELF file.

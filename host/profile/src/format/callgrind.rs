@@ -11,9 +11,8 @@ use std::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    Profile,
     analysis::Inlining,
-    profile::{Catalog, Frame, FunctionId, Site},
+    profile::{Catalog, Frame, FunctionId, Profile, Site},
     text::file_name,
 };
 

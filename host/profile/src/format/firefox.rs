@@ -12,9 +12,8 @@ use fxprof_processed_profile::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    EventProfile, Profile,
     analysis::{Group, View, labels_of},
-    profile::Bucket,
+    profile::{Bucket, EventProfile, Profile},
 };
 
 /// Writes each event as a process, with a timeline for each combination of `groups`, or else for

@@ -8,9 +8,8 @@ use std::{
 use rustc_hash::FxHashSet;
 
 use crate::{
-    EventProfile, Profile,
     elf::{Elf, demangle},
-    profile::{BinaryId, Catalog, Site, SiteKind},
+    profile::{BinaryId, Catalog, EventProfile, Profile, Site, SiteKind},
     text::file_name,
 };
 

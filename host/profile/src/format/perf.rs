@@ -8,10 +8,7 @@ use std::io::{self, Write};
 use barepmc_wire::Code;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{
-    EventProfile, Profile,
-    profile::{Bucket, Place, StackId},
-};
+use crate::profile::{Bucket, EventProfile, Place, Profile, StackId};
 
 const HEADER_SIZE: u64 = 104;
 /// The first published size of `perf_event_attr`, which every perf reads.

@@ -14,10 +14,7 @@ use super::{
     notes::{Remembered, code_differs, digest, holds_driver},
     search::{Candidate, files_in},
 };
-use crate::{
-    ElfError,
-    elf::{Elf, LinkAddress},
-};
+use crate::elf::{Elf, ElfError, LinkAddress};
 
 /// Where to look for ELF files, besides those that a recording remembers.
 #[derive(Clone, Debug, Default)]

@@ -4,7 +4,10 @@ use std::path::{Path, PathBuf};
 
 use barepmc_wire::NoteKey;
 
-use crate::{ElfError, elf::Elf, recording::Notes};
+use crate::{
+    elf::{Elf, ElfError},
+    recording::Notes,
+};
 
 /// An ELF file that a recording remembers, and its digest if that was kept.
 pub(super) type Remembered = (PathBuf, Vec<u8>);

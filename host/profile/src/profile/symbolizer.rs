@@ -17,7 +17,7 @@ use crate::{
     text::printable,
 };
 
-/// Makes [`Profile`](crate::Profile)s of one recording, and remembers its lookups, so that asking
+/// Makes [`Profile`](crate::profile::Profile)s of one recording, and remembers its lookups, so that asking
 /// again as the recording grows is cheap. It follows a live capture from stream to stream; use
 /// another for another file.
 pub struct Symbolizer {

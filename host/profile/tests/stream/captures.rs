@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 
-use barepmc_profile::{
+use barepmc_profile::internal::{
     recording::{self, Cause, Options},
     wire::armor::Armor,
 };

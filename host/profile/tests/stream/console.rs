@@ -1,6 +1,6 @@
 //! Console text on the same line, between frames and inside them.
 
-use barepmc_profile::{
+use barepmc_profile::internal::{
     decode::{Damage, Decoder},
     wire::armor::Armor,
 };

@@ -1,6 +1,6 @@
 //! Seeded damage. Set `BAREPMC_DAMAGED_COPIES` for a longer run.
 
-use barepmc_profile::{
+use barepmc_profile::internal::{
     recording::{Capture, Cause},
     wire::armor::Armor,
 };
@@ -89,7 +89,7 @@ pub fn never_wrong(bytes: &[u8], default_copies: u64) {
 /// At one bad byte in 10,000. Returns the least share of samples that survived, and the most that
 /// the share of an interrupted address's `group` moved, both in percent.
 pub fn noisy_line(bytes: &[u8], default_copies: u64, group: impl Fn(u64) -> u64) -> (f64, f64) {
-    let shares = |recording: &barepmc_profile::recording::Recording| {
+    let shares = |recording: &barepmc_profile::internal::recording::Recording| {
         let mut shares = std::collections::BTreeMap::<u64, f64>::new();
         for (address, weight) in leaves(recording) {
             *shares.entry(group(address)).or_default() +=

@@ -1,6 +1,6 @@
 //! Every empty or doubtful result has its reason.
 
-use barepmc_profile::{
+use barepmc_profile::internal::{
     recording::{Cause, Recording},
     synthetic::Builder,
     wire::{Code, Error, NoPmu, Record, Source},

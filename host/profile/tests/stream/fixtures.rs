@@ -6,7 +6,7 @@
 
 use std::{fs, path::PathBuf};
 
-use barepmc_profile::{
+use barepmc_profile::internal::{
     recording::Recording,
     wire::{Source, armor::Armor},
 };

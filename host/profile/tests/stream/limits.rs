@@ -5,7 +5,7 @@ use std::{
     cell::Cell,
 };
 
-use barepmc_profile::{
+use barepmc_profile::internal::{
     recording::Cause,
     synthetic::Builder,
     wire::{Count, Record, Slice, StackNode, Tally, armor::Armor},
@@ -243,7 +243,7 @@ fn a_gzip_bomb_is_refused() {
     // Four gigabytes.
     let bomb = encoder.finish().unwrap().repeat(1 << 14);
     let (refused, memory) = peak(|| {
-        let mut input = barepmc_profile::recording::Input::new(bomb.as_slice()).unwrap();
+        let mut input = barepmc_profile::internal::recording::Input::new(bomb.as_slice()).unwrap();
         std::iter::from_fn(|| input.next_bytes().map(|bytes| bytes.map(drop)).transpose())
             .find_map(Result::err)
     });

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use barepmc_profile::{
+use barepmc_profile::internal::{
     recording::{Capture, Cause, Error, Recording, estimate},
     synthetic::Builder,
     wire::{Count, NodeKind, Record, StackNode, WalkEnd},

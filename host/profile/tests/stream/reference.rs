@@ -1,7 +1,7 @@
 //! A second decoder, which takes its layouts from the tables of docs/stream.md and uses nothing of
 //! `barepmc-wire`. If the page and the format part, this fails.
 
-use barepmc_profile::wire::{self, armor::Armor, frame};
+use barepmc_profile::internal::wire::{self, armor::Armor, frame};
 
 use crate::{captures::crc32c, support::*};
 

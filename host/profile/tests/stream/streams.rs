@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use barepmc_profile::{
+use barepmc_profile::internal::{
     recording::{Cause, Error, NoteWriter},
     synthetic::Builder,
     wire::{NoteKey, armor::Armor},

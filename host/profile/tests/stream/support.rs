@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use barepmc_profile::{
+use barepmc_profile::internal::{
     decode::{Damage, Decoder, Item},
     recording::{self, Cause, Error, Options, Recording},
     synthetic::Builder,

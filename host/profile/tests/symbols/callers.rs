@@ -1,6 +1,6 @@
 //! A sample at any instruction gets its true callers: none skipped, invented or doubled.
 
-use barepmc_profile::{
+use barepmc_profile::internal::{
     Profile,
     synthetic::Builder,
     wire::{NodeKind, WalkEnd},

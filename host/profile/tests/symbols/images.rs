@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use barepmc_profile::{
+use barepmc_profile::internal::{
     Filter, SymbolError, SymbolOptions, Symbolizer, elf_notes,
     recording::{self, NoteWriter, Recording},
     synthetic::Builder,

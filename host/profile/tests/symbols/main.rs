@@ -10,7 +10,7 @@ use std::{
     process::Command,
 };
 
-use barepmc_profile::{
+use barepmc_profile::internal::{
     Filter, Profile, SymbolError, SymbolOptions, Symbolizer,
     analysis::{Inlining, View},
     recording::Recording,

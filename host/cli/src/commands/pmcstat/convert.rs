@@ -4,9 +4,9 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use barepmc_profile::Profile;
-use barepmc_profile::analysis::Detail;
-use barepmc_profile::format::{addresses, callgrind};
+use barepmc_profile::internal::Profile;
+use barepmc_profile::internal::analysis::Detail;
+use barepmc_profile::internal::format::{addresses, callgrind};
 
 use crate::commands::{export, report};
 use crate::reading::{self, By, Naming, Selection, Symbols};

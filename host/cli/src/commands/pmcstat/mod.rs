@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use barepmc_events::Catalog;
-use barepmc_profile::SymbolOptions;
-use barepmc_profile::recording::{Cause, Recording};
+use barepmc_profile::internal::SymbolOptions;
+use barepmc_profile::internal::recording::{Cause, Recording};
 use barepmc_wire::Mode;
 
 use super::{dump, list, record};

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
-use barepmc_profile::Lookup;
-use barepmc_profile::recording::{Capture, Recording};
+use barepmc_profile::internal::Lookup;
+use barepmc_profile::internal::recording::{Capture, Recording};
 
 use super::hang::{self, Whereabouts};
 use super::monitor::{Invitation, Monitor};

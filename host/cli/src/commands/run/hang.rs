@@ -2,7 +2,7 @@
 //!
 //! This asks QEMU. The last samples would mislead, since a hung kernel no longer sends any.
 
-use barepmc_profile::Lookup;
+use barepmc_profile::internal::Lookup;
 
 use super::monitor::Monitor;
 

@@ -6,8 +6,8 @@ use serde_json::{Map, Value, json};
 
 use super::{Options, walk_end_name};
 use crate::{
-    EventProfile, Profile,
     analysis::{Chains, Label},
+    profile::{EventProfile, Profile},
     text::csv_field,
 };
 

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use super::{Options, walk_end_name};
 use crate::{
-    Profile,
     analysis::{Chains, Detail, Direction, Label, Node},
+    profile::Profile,
     text::{NAME_WIDTH, abridged, grouped, percent},
 };
 
