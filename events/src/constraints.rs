@@ -2,8 +2,6 @@
 //!
 //! A set of counters is a `u64`: bit `i` is general counter `i`, bit `32 + j` fixed counter `j`.
 
-use core::fmt;
-
 use crate::Pmu::{self, *};
 use crate::select::{AMD_HIGH_CODE, ANY_THREAD, CONTROL, THRESHOLD};
 
@@ -114,9 +112,7 @@ impl Pmu {
         }
         u32::MAX
     }
-}
 
-impl Pmu {
     /// Every counter that a CPU with this PMU can have. With SMT or under a hypervisor it has
     /// fewer: CPUID tells.
     pub const fn counters(self) -> u64 {
@@ -152,30 +148,5 @@ impl Pmu {
             _ => 0,
         };
         0xFFFF_FFFF & !(CONTROL | ANY_THREAD) | more
-    }
-}
-
-/// Displays a set of counters as `counter=` names them: `0-3,fixed1`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct CounterSet(pub u64);
-
-impl fmt::Display for CounterSet {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (mut rest, mut comma) = (self.0, "");
-        while rest != 0 {
-            let first = rest.trailing_zeros();
-            // A run of general counters is shortened if it has three or more.
-            let run = (rest as u32)
-                .checked_shr(first)
-                .map_or(1, u32::trailing_ones);
-            let last = if run > 2 { first + run - 1 } else { first };
-            match first.checked_sub(FIRST_FIXED.into()) {
-                Some(fixed) => write!(f, "{comma}fixed{fixed}")?,
-                None if last > first => write!(f, "{comma}{first}-{last}")?,
-                None => write!(f, "{comma}{first}")?,
-            }
-            (rest, comma) = (rest & !1 << last, ",");
-        }
-        Ok(())
     }
 }

@@ -9,7 +9,7 @@ pub enum Code {
     Time,
     /// An event whose encoding is chosen on each CPU.
     Portable(Portable),
-    /// Whatever [`Event::select`] encodes.
+    /// Whatever the select value encodes.
     Raw,
 }
 
@@ -23,28 +23,27 @@ pub enum Code {
 /// assert_eq!(MISSES.select_on(Pmu::Nehalem), Some(0x151));
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct Event {
     /// What to count.
-    pub code: Code,
+    pub(crate) code: Code,
     /// For [`Code::Raw`] the whole [select value](select), otherwise only modifiers to add to it.
-    pub select: u64,
+    pub(crate) select: u64,
     /// Whether to count in ring 0.
-    pub kernel: bool,
+    pub(crate) kernel: bool,
     /// Whether to count in rings 1 to 3.
-    pub user: bool,
+    pub(crate) user: bool,
     /// Events between samples. `None` leaves it to the driver.
-    pub period: Option<u64>,
+    pub(crate) period: Option<u64>,
     /// The counters it may use, further limited by [`Pmu::counters_for`]. All ones if free.
-    pub counters: u64,
+    pub(crate) counters: u64,
     /// An auxiliary MSR and the value that the event needs in it.
-    pub extra: Option<(u32, u64)>,
+    pub(crate) extra: Option<(u32, u64)>,
     /// The kind of core to count on. [`CoreKind::Uniform`] means any.
-    pub core: CoreKind,
+    pub(crate) core: CoreKind,
     /// The name for reports. It may be empty.
-    pub name: &'static str,
+    pub(crate) name: &'static str,
     /// The PMU whose table the event came from. See [`fits`](Self::fits).
-    pub pmu: Option<Pmu>,
+    pub(crate) pmu: Option<Pmu>,
     /// The set of further PMUs on which the encoding means the same.
     pub(crate) relatives: u64,
 }
@@ -53,32 +52,32 @@ impl Event {
     /// Timer ticks, for sampling without a PMU.
     pub const TIME: Self = Self::new(Code::Time).named("time");
     /// See [`Portable::Cycles`].
-    pub const CYCLES: Self = Self::named_portable(Portable::Cycles);
+    pub const CYCLES: Self = Self::portable(Portable::Cycles);
     /// See [`Portable::Instructions`].
-    pub const INSTRUCTIONS: Self = Self::named_portable(Portable::Instructions);
+    pub const INSTRUCTIONS: Self = Self::portable(Portable::Instructions);
     /// See [`Portable::RefCycles`].
-    pub const REF_CYCLES: Self = Self::named_portable(Portable::RefCycles);
+    pub const REF_CYCLES: Self = Self::portable(Portable::RefCycles);
     /// See [`Portable::CacheReferences`].
-    pub const CACHE_REFERENCES: Self = Self::named_portable(Portable::CacheReferences);
+    pub const CACHE_REFERENCES: Self = Self::portable(Portable::CacheReferences);
     /// See [`Portable::CacheMisses`].
-    pub const CACHE_MISSES: Self = Self::named_portable(Portable::CacheMisses);
+    pub const CACHE_MISSES: Self = Self::portable(Portable::CacheMisses);
     /// See [`Portable::Branches`].
-    pub const BRANCHES: Self = Self::named_portable(Portable::Branches);
+    pub const BRANCHES: Self = Self::portable(Portable::Branches);
     /// See [`Portable::BranchMisses`].
-    pub const BRANCH_MISSES: Self = Self::named_portable(Portable::BranchMisses);
+    pub const BRANCH_MISSES: Self = Self::portable(Portable::BranchMisses);
     /// See [`Portable::DcMisses`].
-    pub const DC_MISSES: Self = Self::named_portable(Portable::DcMisses);
+    pub const DC_MISSES: Self = Self::portable(Portable::DcMisses);
     /// See [`Portable::IcMisses`].
-    pub const IC_MISSES: Self = Self::named_portable(Portable::IcMisses);
+    pub const IC_MISSES: Self = Self::portable(Portable::IcMisses);
     /// See [`Portable::ItlbMisses`].
-    pub const ITLB_MISSES: Self = Self::named_portable(Portable::ItlbMisses);
+    pub const ITLB_MISSES: Self = Self::portable(Portable::ItlbMisses);
     /// See [`Portable::DtlbMisses`].
-    pub const DTLB_MISSES: Self = Self::named_portable(Portable::DtlbMisses);
+    pub const DTLB_MISSES: Self = Self::portable(Portable::DtlbMisses);
     /// See [`Portable::Interrupts`].
-    pub const INTERRUPTS: Self = Self::named_portable(Portable::Interrupts);
+    pub const INTERRUPTS: Self = Self::portable(Portable::Interrupts);
 
     /// An event without a name that counts in every ring, on any counter and any core.
-    pub const fn new(code: Code) -> Self {
+    pub(crate) const fn new(code: Code) -> Self {
         Self {
             code,
             select: 0,
@@ -94,7 +93,8 @@ impl Event {
         }
     }
 
-    pub(crate) const fn named_portable(event: Portable) -> Self {
+    /// A portable event, under its own name.
+    pub const fn portable(event: Portable) -> Self {
         Self::new(Code::Portable(event)).named(event.name())
     }
 
@@ -198,6 +198,36 @@ impl Event {
         }
     }
 
+    /// The name for reports. It may be empty.
+    pub const fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// Whether it counts in ring 0.
+    pub const fn counts_kernel(&self) -> bool {
+        self.kernel
+    }
+
+    /// Whether it counts in rings 1 to 3.
+    pub const fn counts_user(&self) -> bool {
+        self.user
+    }
+
+    /// The events between samples. `None` leaves it to the driver.
+    pub const fn sample_period(&self) -> Option<u64> {
+        self.period
+    }
+
+    /// An auxiliary MSR, and the value that the event needs in it.
+    pub const fn extra_msr(&self) -> Option<(u32, u64)> {
+        self.extra
+    }
+
+    /// The kind of core to count on. [`CoreKind::Uniform`] means any.
+    pub const fn core(&self) -> CoreKind {
+        self.core
+    }
+
     /// Whether the encoding means on `pmu` what it meant in the table that it came from.
     pub const fn fits(&self, pmu: Pmu) -> bool {
         match self.pmu {
@@ -206,7 +236,7 @@ impl Event {
         }
     }
 
-    /// The select value on `pmu`, or `None` if no counter there can stand for this event.
+    /// The [select value](select) on `pmu`, or `None` if no counter there can stand for this event.
     pub const fn select_on(&self, pmu: Pmu) -> Option<u64> {
         match self.code {
             Code::Raw if self.fits(pmu) => Some(self.select),
@@ -218,7 +248,8 @@ impl Event {
         }
     }
 
-    /// The counters that can count this event on `pmu`, if the CPU has them.
+    /// The counters that can count this event on `pmu`, if the CPU has them: bit `i` for general
+    /// counter `i`, and bit `32 + j` for fixed counter `j`.
     pub const fn counters_on(&self, pmu: Pmu) -> u64 {
         match self.select_on(pmu) {
             Some(select) => self.counters & pmu.counters_for(select) & pmu.counters(),

@@ -15,7 +15,8 @@
 //!
 //! assert_eq!(portable.select_on(Pmu::K7), Some(0xC3));
 //! assert_eq!(listed.select_on(Pmu::K7), None);
-//! assert_eq!(typed.select, listed.select);
+//! assert_eq!(typed.select_on(Pmu::Nehalem), Some(0xAA24));
+//! assert!(typed.counts_kernel() && !typed.counts_user());
 //! # Ok::<(), barepmc_events::ParseError>(())
 //! ```
 //!
@@ -31,6 +32,8 @@ mod constraints;
 mod event;
 #[cfg(feature = "std")]
 mod host;
+#[doc(hidden)]
+pub mod internal;
 mod pmu;
 mod portable;
 pub mod select;
@@ -38,8 +41,9 @@ mod spec;
 mod table;
 pub mod tables;
 
-pub use constraints::{ANY_GENERAL, CounterSet, FIRST_FIXED};
-pub use event::{Code, Event};
+pub use constraints::{ANY_GENERAL, FIRST_FIXED};
+use event::Code;
+pub use event::Event;
 #[cfg(feature = "std")]
 pub use host::{Catalog, Entry, FileError, Loaded, Resolved, SpecError};
 pub use pmu::{CoreKind, CpuModel, Pmu, Vendor};

@@ -2,6 +2,7 @@
 
 /// Whose register scheme a CPU follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Vendor {
     /// `GenuineIntel`.
     Intel,
@@ -13,6 +14,7 @@ pub enum Vendor {
 
 /// The kind of core, from CPUID leaf 0x1A on a hybrid part.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum CoreKind {
     /// All cores are alike. On an [`Event`](crate::Event): any core.
     #[default]
@@ -62,7 +64,7 @@ macro_rules! pmus {
         }
 
         impl Pmu {
-            /// Every PMU, Intel's first.
+            /// Every PMU.
             pub const ALL: &[Self] = &[$(Self::$variant,)*];
 
             /// The name that `--pmu` takes.
@@ -75,7 +77,7 @@ macro_rules! pmus {
     };
 }
 
-// The `is_*` methods rely on this order.
+// A cast shows a variant's position, so new ones go at the end.
 pmus! {
     /// Pentium Pro.
     Ppro "ppro",
@@ -154,7 +156,9 @@ pmus! {
 impl Pmu {
     /// The PMU that this model was built with, which a hypervisor may still withhold.
     ///
-    /// `None` for the Pentium, the Pentium 4, AMD before the K7 and other vendors.
+    /// `None` for the Pentium, the Pentium 4, AMD before the K7 and other vendors. A later release
+    /// may know a model better than as [`Architectural`](Self::Architectural) or
+    /// [`AmdOther`](Self::AmdOther).
     pub const fn of(cpu: CpuModel) -> Option<Self> {
         Some(match (cpu.vendor, cpu.family) {
             (Vendor::Other, _) | (_, ..=5) | (Vendor::Intel, 0xF) => return None,
@@ -166,8 +170,8 @@ impl Pmu {
 
     /// Finds a PMU by its [name](Self::name), in any case and with or without `-` and `_`.
     ///
-    /// The family names `p6` and `corei7` give [`Pentium3`](Self::Pentium3) and
-    /// [`Nehalem`](Self::Nehalem).
+    /// The family names `p6`, `corei7` and `zen` give [`Pentium3`](Self::Pentium3),
+    /// [`Nehalem`](Self::Nehalem) and [`Zen4`](Self::Zen4).
     pub fn from_name(name: &str) -> Option<Self> {
         const ALIASES: [(&str, Pmu); 7] = [
             ("p6", Pmu::Pentium3),
@@ -192,21 +196,30 @@ impl Pmu {
 
     /// Whether this is one of the Pentium Pro, II, III and M.
     pub const fn is_p6(self) -> bool {
-        self as u8 <= Self::PentiumM as u8
+        matches!(
+            self,
+            Self::Ppro | Self::Pentium2 | Self::Pentium3 | Self::PentiumM
+        )
     }
 
     /// Whether this uses AMD's registers.
     pub const fn is_amd(self) -> bool {
-        self as u8 >= Self::K7 as u8
+        use Pmu::*;
+        self.is_zen()
+            || matches!(
+                self,
+                K7 | K8 | Amd10h | Amd11h | Amd12h | Amd14h | Amd15h | Amd16h
+            )
     }
 
     /// Whether this is Zen or later.
     pub const fn is_zen(self) -> bool {
-        self as u8 >= Self::Zen1 as u8
+        use Pmu::*;
+        matches!(self, Zen1 | Zen2 | Zen3 | Zen4 | Zen5 | AmdOther)
     }
 
     pub(crate) const fn has_fixed_counters(self) -> bool {
-        self as u8 >= Self::Core2 as u8 && !self.is_amd()
+        !(self.is_p6() || matches!(self, Self::Yonah) || self.is_amd())
     }
 
     /// This PMU as a member of a set.

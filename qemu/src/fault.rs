@@ -6,18 +6,21 @@ use crate::registers;
 
 /// An access that raises #GP on the real part.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Fault {
-    /// What was tried.
-    pub access: Access,
+    pub(crate) access: Access,
+    pub(crate) cause: Cause,
+}
+
+impl Fault {
     /// Why it faults.
-    pub cause: Cause,
+    pub fn cause(&self) -> Cause {
+        self.cause
+    }
 }
 
 /// An instruction that reaches the PMU, with its operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Access {
+pub(crate) enum Access {
     /// RDMSR of a register.
     Rdmsr(u32),
     /// WRMSR of a value to a register.

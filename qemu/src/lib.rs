@@ -31,7 +31,8 @@ mod registers;
 
 pub use defect::Defect;
 pub use events::Event;
-pub use fault::{Access, Cause, Fault};
+use fault::Access;
+pub use fault::{Cause, Fault};
 pub use models::{MODELS, Model};
 pub use pmu::{Pmu, Ring};
 

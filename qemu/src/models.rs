@@ -4,20 +4,13 @@ use crate::events::{self, Encoding};
 
 /// A processor whose PMU is emulated.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Model {
-    /// The value of the plugin's `model=` argument.
-    pub name: &'static str,
-    /// The value of QEMU's `-cpu` option that goes with it.
-    pub qemu_cpu: &'static str,
-    /// Whether the processor runs 64-bit code.
-    pub long_mode: bool,
-    /// The number of general-purpose counters.
-    pub general_counters: usize,
-    /// The number of fixed-function counters.
-    pub fixed_counters: usize,
-    /// The width of every counter, in bits.
-    pub width: u32,
+    pub(crate) name: &'static str,
+    qemu_cpu: &'static str,
+    long_mode: bool,
+    pub(crate) general_counters: usize,
+    pub(crate) fixed_counters: usize,
+    pub(crate) width: u32,
     /// EAX of CPUID leaf 1.
     pub(crate) signature: u32,
     pub(crate) family: Family,
@@ -142,5 +135,35 @@ impl Model {
     /// The model called `name`.
     pub fn named(name: &str) -> Option<&'static Model> {
         MODELS.iter().find(|model| model.name == name)
+    }
+
+    /// The value of the plugin's `model=` argument.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// The value of QEMU's `-cpu` option that goes with it.
+    pub fn qemu_cpu(&self) -> &'static str {
+        self.qemu_cpu
+    }
+
+    /// Whether the processor runs 64-bit code.
+    pub fn has_long_mode(&self) -> bool {
+        self.long_mode
+    }
+
+    /// The number of general-purpose counters.
+    pub fn general_counters(&self) -> usize {
+        self.general_counters
+    }
+
+    /// The number of fixed-function counters.
+    pub fn fixed_counters(&self) -> usize {
+        self.fixed_counters
+    }
+
+    /// The width of every counter, in bits.
+    pub fn width(&self) -> u32 {
+        self.width
     }
 }

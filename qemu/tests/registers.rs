@@ -23,7 +23,7 @@ fn written(mut pmu: Pmu, writes: &[(u32, u64)]) -> Pmu {
 
 /// The select and counter MSRs of counter 0.
 fn first_counter(model: &Model) -> (u32, u32) {
-    match model.name {
+    match model.name() {
         "k7" | "zen" => (0xC001_0000, 0xC001_0004),
         _ => (0x186, 0xC1),
     }
@@ -156,7 +156,7 @@ fn bad_writes_fault_and_change_nothing() {
         let mut pmu = pmu(name);
         let before = pmu.rdmsr(msr);
         assert_eq!(
-            pmu.wrmsr(msr, value).map_err(|fault| fault.cause),
+            pmu.wrmsr(msr, value).map_err(|fault| fault.cause()),
             Err(cause),
             "{name} {msr:#x}"
         );
@@ -218,7 +218,7 @@ fn overflow_is_the_step_to_zero_and_intel_then_masks() {
         );
         assert_eq!(pmu.until_interrupt(Instructions, User), Some(10));
         pmu.count(Instructions, User, 9);
-        assert_eq!(pmu.rdpmc(0), Ok((1 << model.width) - 1));
+        assert_eq!(pmu.rdpmc(0), Ok((1 << model.width()) - 1));
         assert_eq!(pmu.take_interrupt(), None);
         pmu.count(Instructions, User, 1);
         assert_eq!(
@@ -226,9 +226,9 @@ fn overflow_is_the_step_to_zero_and_intel_then_masks() {
             (Some(NMI), None)
         );
 
-        pmu.count(Instructions, User, 1 << model.width);
-        let masks = !matches!(model.name, "p6" | "k7" | "zen");
-        assert_eq!(pmu.take_interrupt().is_none(), masks, "{}", model.name);
+        pmu.count(Instructions, User, 1 << model.width());
+        let masks = !matches!(model.name(), "p6" | "k7" | "zen");
+        assert_eq!(pmu.take_interrupt().is_none(), masks, "{}", model.name());
         pmu.set_lvtpc(NMI);
         assert_eq!((pmu.take_interrupt(), pmu.overflows()), (None, 2));
     }
@@ -252,30 +252,34 @@ fn nehalem_counts_data_misses_on_two_counters_only() {
 #[test]
 fn defects_misbehave_as_named() {
     let after_twenty = |fault| {
-        let healthy = pmu("core2");
-        let defect = Defect::parse(fault, healthy.model()).unwrap();
         let mut pmu = written(
-            healthy.with_defect(defect),
+            pmu("core2").with_defect(fault),
             &[(0xC1, -10_i64 as u64), (0x186, SAMPLING)],
         );
         pmu.count(Instructions, Kernel, 20);
         pmu
     };
-    assert_eq!(after_twenty("dead-counter").rdpmc(0), Ok(0xFF_FFFF_FFF6));
-    assert_eq!(after_twenty("dead-counter:1").rdpmc(0), Ok(10));
     assert_eq!(
-        written(after_twenty("narrow:36"), &[(0xC1, u64::MAX)]).rdpmc(0),
+        after_twenty(Defect::DeadCounter(0)).rdpmc(0),
+        Ok(0xFF_FFFF_FFF6)
+    );
+    assert_eq!(after_twenty(Defect::DeadCounter(1)).rdpmc(0), Ok(10));
+    assert_eq!(
+        written(after_twenty(Defect::Narrow(36)), &[(0xC1, u64::MAX)]).rdpmc(0),
         Ok(0xF_FFFF_FFFF)
     );
-    assert_eq!(after_twenty("firmware:1").rdmsr(0x187), Ok(0x43_003C));
+    assert_eq!(
+        after_twenty(Defect::HeldByFirmware(1)).rdmsr(0x187),
+        Ok(0x43_003C)
+    );
 
-    let mut silent = after_twenty("no-interrupt");
+    let mut silent = after_twenty(Defect::NoInterrupt);
     assert_eq!(
         (silent.rdmsr(0x38E), silent.take_interrupt()),
         (Ok(1), None)
     );
 
-    let mut late = written(after_twenty("late-nmi:100"), &[(0x38F, 0)]);
+    let mut late = written(after_twenty(Defect::LateInterrupt(100)), &[(0x38F, 0)]);
     late.count(Instructions, Kernel, 99);
     assert_eq!(late.take_interrupt(), None);
     late.count(Instructions, Kernel, 1);

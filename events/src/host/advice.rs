@@ -8,7 +8,7 @@ use std::{format, vec};
 use super::Catalog;
 use crate::spec::name::Subject;
 use crate::spec::{self, Fault, Problem, qualifier};
-use crate::{CounterSet, Pmu, select};
+use crate::{Pmu, internal::CounterSet, select};
 
 const MAX_SUGGESTIONS: usize = 3;
 const MAX_MASKS_SHOWN: usize = 40;
@@ -25,16 +25,24 @@ pub struct SpecError {
     pub problem: Problem,
     /// The bytes of the list that it is wrong with.
     pub span: Range<usize>,
-    /// The nearest names, best first.
-    pub suggestions: Box<[String]>,
-    /// The PMUs on which the faulty spec is valid.
-    pub valid_on: Box<[Pmu]>,
+    suggestions: Box<[String]>,
+    valid_on: Box<[Pmu]>,
     list: Box<str>,
     pmu: Option<Pmu>,
     help: Box<str>,
 }
 
 impl SpecError {
+    /// The nearest names, best first.
+    pub fn suggestions(&self) -> &[String] {
+        &self.suggestions
+    }
+
+    /// The PMUs on which the faulty spec is valid.
+    pub fn valid_on(&self) -> &[Pmu] {
+        &self.valid_on
+    }
+
     pub(super) fn bare(list: &str, fault: Fault) -> Self {
         Self {
             problem: fault.0,
@@ -97,8 +105,14 @@ impl SpecError {
         error
     }
 
+    /// The list before, in and after the fault. `span` is a public field, and may hold anything.
+    fn parts(&self) -> [&str; 3] {
+        let Range { start, end } = self.span;
+        [0..start, start..end, end..self.list.len()].map(|it| self.list.get(it).unwrap_or(""))
+    }
+
     fn headline(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let part = quoted(self.list[self.span.clone()].chars());
+        let part = quoted(self.parts()[1].chars());
         let on = self.pmu.map_or(String::new(), |pmu| format!(" on {pmu}"));
         match self.problem {
             Problem::UnknownEvent | Problem::NotOnPmu if !self.valid_on.is_empty() => {
@@ -126,12 +140,9 @@ impl SpecError {
 impl fmt::Display for SpecError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.headline(f)?;
-        let before: String = quoted(self.list[..self.span.start].chars().rev())
-            .chars()
-            .rev()
-            .collect();
-        let part = quoted(self.list[self.span.clone()].chars());
-        let after = quoted(self.list[self.span.end..].chars());
+        let [before, part, after] = self.parts();
+        let before: String = quoted(before.chars().rev()).chars().rev().collect();
+        let (part, after) = (quoted(part.chars()), quoted(after.chars()));
         let (indent, carets) = (
             " ".repeat(before.chars().count()),
             "^".repeat(part.chars().count().max(1)),

@@ -18,7 +18,7 @@ use crate::{Code, CoreKind, Event, Pmu, Portable, Table, tables};
 ///
 /// let events = Catalog::new().resolve("cycles:k,k7-dc-misses,usr,edge", Some(Pmu::K7))?;
 /// assert_eq!(events[1].name, "k7-dc-misses,usr,edge");
-/// assert_eq!(events[1].event.select, 0x4_0041);
+/// assert_eq!(events[1].event.select_on(Pmu::K7), Some(0x4_0041));
 /// # Ok::<(), barepmc_events::SpecError>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -69,9 +69,9 @@ impl Catalog {
     /// a folder of either. They take precedence over built-in events of the same name.
     ///
     /// Like the built-in tables, they stay in memory until the process ends.
-    pub fn load(&mut self, path: &Path) -> Result<Loaded, FileError> {
+    pub fn load(&mut self, path: impl AsRef<Path>) -> Result<Loaded, FileError> {
         let from_files = self.tables.len() - tables::ALL.len();
-        let (tables, loaded) = file::load(path, &self.tables[..from_files])?;
+        let (tables, loaded) = file::load(path.as_ref(), &self.tables[..from_files])?;
         self.tables.splice(from_files..from_files, tables);
         Ok(loaded)
     }

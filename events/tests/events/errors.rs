@@ -68,7 +68,7 @@ fn the_nearest_name_comes_first() {
     ];
     for (pmu, list, expected) in cases {
         assert_eq!(
-            error(pmu, list).suggestions.first().map(String::as_str),
+            error(pmu, list).suggestions().first().map(String::as_str),
             Some(expected),
             "{list}"
         );
@@ -77,10 +77,13 @@ fn the_nearest_name_comes_first() {
 
 #[test]
 fn an_event_of_another_model_says_which() {
-    assert_eq!(*error(Core2, "k7-dc-misses").valid_on, [K7]);
-    assert_eq!(*error(Core2, "L2_RQSTS.MISS").valid_on, [Nehalem, Westmere]);
+    assert_eq!(*error(Core2, "k7-dc-misses").valid_on(), [K7]);
     assert_eq!(
-        *error(K7, "p6-itlb-miss").valid_on,
+        *error(Core2, "L2_RQSTS.MISS").valid_on(),
+        [Nehalem, Westmere]
+    );
+    assert_eq!(
+        *error(K7, "p6-itlb-miss").valid_on(),
         [Ppro, Pentium2, Pentium3, PentiumM]
     );
     assert!(
@@ -92,7 +95,7 @@ fn an_event_of_another_model_says_which() {
         *Catalog::new()
             .resolve("k7-dc-misses", None)
             .unwrap_err()
-            .valid_on,
+            .valid_on(),
         [K7]
     );
 }
@@ -104,7 +107,7 @@ fn check_accepts_what_some_pmu_would() {
         .check("k7-dc-misses,L2_RQSTS.MISS,cycles:k")
         .unwrap();
     assert_eq!(
-        catalog.check("k7-dc-mises").unwrap_err().suggestions[0],
+        catalog.check("k7-dc-mises").unwrap_err().suggestions()[0],
         "k7-dc-misses"
     );
     assert_eq!(

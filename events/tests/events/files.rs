@@ -3,6 +3,7 @@
 use std::fs;
 
 use barepmc_events::Pmu::*;
+use barepmc_events::internal::Parts;
 use barepmc_events::{Catalog, CoreKind, Event, Pmu};
 
 const PERFMON: &str = r#"{
@@ -48,25 +49,25 @@ fn intels_fields_become_bits() {
     let catalog = catalog(PERFMON);
     let stalls = event(&catalog, Skylake, "stalls:total:k");
     assert_eq!(
-        (stalls.select, stalls.counters, stalls.extra),
+        (stalls.select(), stalls.counters(), stalls.extra_msr()),
         (0x1084_04A3, 0b11_0011, None)
     );
     let offcore = event(&catalog, Skylake, "ocr.reads.l3-miss");
     assert_eq!(
-        (offcore.select, offcore.extra),
+        (offcore.select(), offcore.extra_msr()),
         (0x01B7, Some((0x1A6, 0x3F_FC00_0001)))
     );
     let fixed =
         ["INST_RETIRED.ANY", "CPU_CLK_UNHALTED.REF_TSC"].map(|name| event(&catalog, Skylake, name));
     assert_eq!(
-        fixed.map(|event| (event.select, event.counters)),
+        fixed.map(|event| (event.select(), event.counters())),
         [(0xC0, 1 << 32), (0x300, 1 << 34)]
     );
     assert_eq!(
         catalog
             .resolve("STALLS.TOTL", None)
             .unwrap_err()
-            .suggestions[0],
+            .suggestions()[0],
         "TOTAL"
     );
     assert!(catalog.resolve("UNC_CLOCKS", None).is_err());
@@ -95,7 +96,7 @@ fn linux_folders_load_without_their_metrics() {
     let mut catalog = Catalog::new();
     let loaded = catalog.load(folder.path()).unwrap();
     assert_eq!((loaded.events, loaded.skipped), (3, 2));
-    assert_eq!(event(&catalog, Zen3, "IC.MISS").select, 0x1_0000_188E);
+    assert_eq!(event(&catalog, Zen3, "IC.MISS").select(), 0x1_0000_188E);
     assert_eq!(
         event(&catalog, Zen3, "pipe.one").counters_on(Zen3),
         0b11_1111
@@ -109,8 +110,11 @@ fn linux_folders_load_without_their_metrics() {
 #[test]
 fn a_file_takes_precedence_over_the_built_in_table() {
     let catalog = catalog(r#"[{"EventName": "L2_RQSTS.MISS", "EventCode": 36, "UMask": 63}]"#);
-    assert_eq!(event(&catalog, Nehalem, "L2_RQSTS.MISS").select, 0x3F24);
-    assert_eq!(event(&catalog, Nehalem, "L2_RQSTS.LD_MISS").select, 0x0224);
+    assert_eq!(event(&catalog, Nehalem, "L2_RQSTS.MISS").select(), 0x3F24);
+    assert_eq!(
+        event(&catalog, Nehalem, "L2_RQSTS.LD_MISS").select(),
+        0x0224
+    );
 }
 
 #[test]
@@ -161,7 +165,7 @@ fn a_hybrid_name_is_counted_on_each_kind_of_core_by_its_own_code() {
             .unwrap();
         let found: Vec<_> = events
             .iter()
-            .map(|found| (&*found.name, found.event.select, found.event.core))
+            .map(|found| (&*found.name, found.event.select(), found.event.core()))
             .collect();
         assert_eq!(
             found,

@@ -3,7 +3,8 @@
 use barepmc_events::CoreKind::{Big, Small, Uniform};
 use barepmc_events::Pmu::*;
 use barepmc_events::Vendor::{Amd, Intel, Other};
-use barepmc_events::{ANY_GENERAL, CounterSet, CpuModel, Event, Pmu, Portable};
+use barepmc_events::internal::{CounterSet, Parts};
+use barepmc_events::{ANY_GENERAL, CpuModel, Event, Pmu, Portable};
 
 #[test]
 fn models_find_their_pmu() {
@@ -65,8 +66,8 @@ fn portable_ids_are_fixed() {
     for &portable in Portable::ALL {
         assert_eq!(Portable::from_id(portable.id()), Some(portable));
         assert_eq!(
-            crate::event(Core2, portable.name()).code,
-            barepmc_events::Code::Portable(portable)
+            crate::event(Core2, portable.name()).code(),
+            barepmc_events::internal::Code::Portable(portable)
         );
     }
 }
@@ -157,9 +158,9 @@ fn builders_set_the_bits_of_the_manual() {
         .invert()
         .threshold(9)
         .threshold(2);
-    assert_eq!(event.select, 0x0284_412E);
+    assert_eq!(event.select(), 0x0284_412E);
     assert_eq!(Event::CYCLES.threshold(1).select_on(K7), Some(0x0100_0076));
     assert_eq!(Event::CYCLES.on_counter(33).counters_on(Core2), 1 << 33);
-    assert_eq!(Event::CYCLES.on_counter(64).counters, 0);
+    assert_eq!(Event::CYCLES.on_counter(64).counters(), 0);
     assert_eq!(Event::TIME.select_on(Core2), None);
 }

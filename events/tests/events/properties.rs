@@ -2,7 +2,8 @@
 
 use std::sync::LazyLock;
 
-use barepmc_events::{Catalog, Code, Entry, Event, Pmu, select, tables};
+use barepmc_events::internal::{Code, Parts};
+use barepmc_events::{Catalog, Entry, Event, Pmu, select, tables};
 use proptest::prelude::*;
 use proptest::sample::select as one_of;
 use proptest::test_runner::{Config, RngSeed};
@@ -17,7 +18,7 @@ static ENTRIES: LazyLock<Vec<(Pmu, Entry)>> = LazyLock::new(|| {
     let all = crate::tables::PMUS.into_iter().flat_map(of);
     // A fixed counter takes no modifiers.
     all.filter(|(pmu, entry)| {
-        entry.event.code == Code::Raw && entry.event.counters_on(*pmu) as u32 != 0
+        entry.event.code() == Code::Raw && entry.event.counters_on(*pmu) as u32 != 0
     })
     .collect()
 });
@@ -109,12 +110,12 @@ fn retyped(name: &str, noise: u64) -> String {
 
 fn meaning(event: &Event) -> impl PartialEq + std::fmt::Debug + use<> {
     (
-        event.select,
-        event.kernel,
-        event.user,
-        event.period,
-        event.extra,
-        event.counters,
+        event.select(),
+        event.counts_kernel(),
+        event.counts_user(),
+        event.sample_period(),
+        event.extra_msr(),
+        event.counters(),
     )
 }
 
@@ -149,7 +150,7 @@ proptest! {
         let value = u64::from_le_bytes([code, umask, u8::from(invert) << 7, threshold, 0, 0, 0, 0]);
         let terms = format!("event={code},umask={umask:#x},inv={},cmask={threshold}", u8::from(invert));
         for spec in [format!("r{value:08x}"), format!("cpu/config={value}/"), terms] {
-            prop_assert_eq!(Event::parse(&spec, Pmu::Atom, &[]).map(|event| event.select), Ok(value));
+            prop_assert_eq!(Event::parse(&spec, Pmu::Atom, &[]).map(|event| event.select()), Ok(value));
         }
     }
 }
@@ -160,10 +161,10 @@ proptest! {
     #[test]
     fn whatever_is_accepted_can_be_programmed(text in word_salad(), pmu in one_of(&crate::tables::PMUS[..])) {
         match Event::parse(&text, pmu, tables::ALL) {
-            Ok(event) if event.code == Code::Time => prop_assert_eq!(event.select, 0),
+            Ok(event) if event.code() == Code::Time => prop_assert_eq!(event.select(), 0),
             Ok(event) => {
                 prop_assert_eq!(event.select_on(pmu).unwrap() & (select::CONTROL | !pmu.select_bits()), 0);
-                prop_assert!(event.counters_on(pmu) != 0 && (event.kernel || event.user) && event.period != Some(0));
+                prop_assert!(event.counters_on(pmu) != 0 && (event.counts_kernel() || event.counts_user()) && event.sample_period() != Some(0));
             }
             Err(error) => prop_assert!(text.get(error.span).is_some()),
         }

@@ -11,7 +11,8 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use barepmc_events::Pmu::*;
-use barepmc_events::{Catalog, Code, CoreKind, Event, Pmu};
+use barepmc_events::internal::{Code, Parts};
+use barepmc_events::{Catalog, CoreKind, Event, Pmu};
 
 /// Writes past the test harness, which would hide the line.
 fn say(line: String) {
@@ -97,7 +98,7 @@ fn every_row_of_intel_and_libpfm_resolves_to_its_value() {
             } else {
                 u64::MAX
             };
-        if (event.select_on(pmu), usable, event.extra) != (Some(select), counters, extra) {
+        if (event.select_on(pmu), usable, event.extra_msr()) != (Some(select), counters, extra) {
             wrong.push(format!("{row:?}: {event:x?}"));
         }
         intel.insert(key(pmu, name), select);
@@ -122,7 +123,10 @@ fn every_row_of_intel_and_libpfm_resolves_to_its_value() {
             },
         );
         let event = crate::event(pmu, &name);
-        let found = (event.select_on(pmu), event.extra.map(|(_, value)| value));
+        let found = (
+            event.select_on(pmu),
+            event.extra_msr().map(|(_, value)| value),
+        );
         let intels = match mask.as_str() {
             // Intel's lists use this word for another set of requests.
             "ANY_DATA" => (hex(select), Some(0xFF11)),
@@ -179,18 +183,18 @@ fn every_event_in_linuxs_files_loads_and_resolves() {
         for entry in catalog
             .entries(None)
             .iter()
-            .filter(|entry| entry.event.code == Code::Raw)
+            .filter(|entry| entry.event.code() == Code::Raw)
         {
-            let unit = if entry.event.core == CoreKind::Small {
+            let unit = if entry.event.core() == CoreKind::Small {
                 "cpu_atom"
             } else {
                 "cpu_core"
             };
             let found = catalog.resolve(
                 &format!("{unit}/{}/", entry.name),
-                pmu_of_folder(model, entry.event.core),
+                pmu_of_folder(model, entry.event.core()),
             );
-            let encoding = |event: &Event| (event.select, event.extra, event.counters);
+            let encoding = |event: &Event| (event.select(), event.extra_msr(), event.counters());
             match found {
                 Ok(found) if encoding(&found[0].event) == encoding(&entry.event) => {}
                 Ok(found) => wrong.push(format!("{model} {}: {:x?}", entry.name, found[0].event)),

@@ -1,7 +1,8 @@
 //! Each tool's way of writing an event, against the values in the manuals.
 
 use barepmc_events::Pmu::*;
-use barepmc_events::{Catalog, Code, CoreKind, Event, Portable, tables};
+use barepmc_events::internal::{Code, Parts};
+use barepmc_events::{Catalog, CoreKind, Event, Portable, tables};
 
 use crate::{assert_selects, event};
 
@@ -83,7 +84,10 @@ fn perf_forms() {
         ("L1-dcache-load-misses", 0x151),
     ]);
     assert_selects(Zen3, &[("event=0x18e,umask=0x18", 0x1_0000_188E)]);
-    assert_eq!(event(GoldenCove, "cpu_atom/cycles/").core, CoreKind::Small);
+    assert_eq!(
+        event(GoldenCove, "cpu_atom/cycles/").core(),
+        CoreKind::Small
+    );
 }
 
 #[test]
@@ -96,20 +100,27 @@ fn rings() {
     ];
     for (spec, kernel, user) in cases {
         let event = event(Core2, spec);
-        assert_eq!((event.kernel, event.user), (kernel, user), "{spec}");
+        assert_eq!(
+            (event.counts_kernel(), event.counts_user()),
+            (kernel, user),
+            "{spec}"
+        );
     }
 }
 
 #[test]
 fn periods_and_counters() {
     let sampled = event(Pentium3, "p6-itlb-miss,counter=1,period=10007");
-    assert_eq!((sampled.period, sampled.counters), (Some(10007), 0b10));
     assert_eq!(
-        event(Core2, "cycles/period=1_000_000/").period,
+        (sampled.sample_period(), sampled.counters()),
+        (Some(10007), 0b10)
+    );
+    assert_eq!(
+        event(Core2, "cycles/period=1_000_000/").sample_period(),
         Some(1_000_000)
     );
     assert_eq!(
-        event(Core2, "instructions:counter=fixed0").counters,
+        event(Core2, "instructions:counter=fixed0").counters(),
         1 << 32
     );
 }
@@ -126,22 +137,22 @@ fn auxiliary_msrs() {
         (Skylake, "cpu/event=0xbb,umask=1,offcore_rsp=0x10001/", (0x1A7, 0x10001)),
     ];
     for (pmu, spec, expected) in cases {
-        assert_eq!(event(pmu, spec).extra, Some(expected), "{spec}");
+        assert_eq!(event(pmu, spec).extra_msr(), Some(expected), "{spec}");
     }
 }
 
 #[test]
 fn portable_names_stay_portable() {
     let misses = event(K7, "DC_MISSES:k");
-    assert_eq!(misses.code, Code::Raw, "the K7 table has this name");
+    assert_eq!(misses.code(), Code::Raw, "the K7 table has this name");
     let misses = event(K7, "Branch_Misses,edge");
     assert_eq!(
-        (misses.code, misses.select),
+        (misses.code(), misses.select()),
         (Code::Portable(Portable::BranchMisses), 1 << 18)
     );
     for spec in ["time", "cpu-clock", "TIMER"] {
         assert_eq!(
-            Catalog::new().resolve(spec, None).unwrap()[0].event.code,
+            Catalog::new().resolve(spec, None).unwrap()[0].event.code(),
             Code::Time
         );
     }
@@ -179,7 +190,7 @@ fn lists_split_between_events_and_keep_the_names_typed() {
     let group = Catalog::new()
         .resolve("{cycles,instructions}:k", None)
         .unwrap();
-    assert!(group.iter().all(|member| !member.event.user));
+    assert!(group.iter().all(|member| !member.event.counts_user()));
 }
 
 #[test]
@@ -191,7 +202,7 @@ fn a_kernel_parses_with_the_tables_that_it_passes() {
     assert_eq!(
         Event::parse("k7-ic-fetches", K7, &[&tables::k7::TABLE])
             .unwrap()
-            .select,
+            .select(),
         0x80
     );
     assert_eq!(

@@ -1,7 +1,8 @@
 //! The built-in tables.
 
 use barepmc_events::Pmu::*;
-use barepmc_events::{Catalog, Code, Event, Pmu, tables};
+use barepmc_events::internal::{Code, Parts};
+use barepmc_events::{Catalog, Event, Pmu, tables};
 
 use crate::{assert_selects, event};
 
@@ -16,10 +17,15 @@ fn every_name_and_alias_parses_to_its_entry() {
         for entry in Catalog::new()
             .entries(Some(pmu))
             .iter()
-            .filter(|entry| entry.event.code != Code::Time)
+            .filter(|entry| entry.event.code() != Code::Time)
         {
-            let encoding =
-                |event: &Event| (event.select_on(pmu), event.extra, event.counters_on(pmu));
+            let encoding = |event: &Event| {
+                (
+                    event.select_on(pmu),
+                    event.extra_msr(),
+                    event.counters_on(pmu),
+                )
+            };
             assert_ne!(entry.event.counters_on(pmu), 0, "{} on {pmu}", entry.name);
             for name in entry.aliases.iter().chain([&entry.name]) {
                 assert_eq!(
@@ -54,7 +60,7 @@ fn a_constant_fits_only_where_it_means_the_same() {
     assert_eq!(fitting(tables::k7::DATA_CACHE_MISSES), [K7]);
     assert_eq!(fitting(Event::raw(0xC0)), Pmu::ALL);
     assert_eq!(
-        tables::atom::L2_LD_SELF_DEMAND_MESI.name,
+        tables::atom::L2_LD_SELF_DEMAND_MESI.name(),
         "L2_LD.SELF.DEMAND.MESI"
     );
 }
@@ -141,7 +147,7 @@ fn intels_value_stands_where_libpfm_has_another() {
         "HW_INT_RCV=c8 L1D_CACHE:LD=a140 BUS_TRANS_RFO:SELF=4066 BR_INST_RETIRED:MISPRED=c5",
     );
     assert_eq!(
-        event(Nehalem, "OFFCORE_RESPONSE_0:ANY_DATA").extra,
+        event(Nehalem, "OFFCORE_RESPONSE_0:ANY_DATA").extra_msr(),
         Some((0x1A6, 0xFF11))
     );
 }

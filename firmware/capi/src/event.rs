@@ -7,7 +7,7 @@ use core::{
 
 use barepmc::{
     Error, Event, Native, PmuInfo,
-    events::{Code, ParseError, Portable, tables},
+    events::{ParseError, Portable, tables},
 };
 
 use crate::{abi, error::Failure};
@@ -116,7 +116,7 @@ impl barepmc_event {
             id if id == barepmc_portable_id::BAREPMC_TIME as usize => Ok(Event::TIME),
             id => Portable::ALL
                 .get(id - 1)
-                .map(|&event| Event::new(Code::Portable(event)).named(event.name()))
+                .map(|&event| Event::portable(event))
                 .ok_or(Failure::Driver(Error::NoSuchEvent {
                     event: position as u8,
                 })),

@@ -1,5 +1,6 @@
 //! How a kernel describes a measurement of its own.
 
+use barepmc_events::internal::Parts;
 use barepmc_events::{self as events, Event, Pmu};
 use barepmc_wire::{self as wire, CpuSet, Error, EventConfig, Mode, Start};
 
@@ -46,7 +47,7 @@ impl<'a> Probe<'a> {
         Self {
             event: Some(event),
             mode: Mode::Count,
-            period: event.period,
+            period: event.sample_period(),
             depth: 0,
             cpus: &[],
             per_task: false,
@@ -115,12 +116,13 @@ impl<'a> Probe<'a> {
         } else {
             Event::TIME
         });
-        let mut config = EventConfig::new(match event.code {
-            events::Code::Time => wire::Code::Time,
-            events::Code::Portable(portable) => wire::Code::Portable(portable.id()),
+        let mut config = EventConfig::new(match event.code() {
+            events::internal::Code::Time => wire::Code::Time,
+            events::internal::Code::Portable(portable) => wire::Code::Portable(portable.id()),
             _ => wire::Code::Raw,
         });
-        if info.scheme.is_ok() && event.core == events::CoreKind::Uniform && !event.fits(info.pmu) {
+        if info.scheme.is_ok() && event.core() == events::CoreKind::Uniform && !event.fits(info.pmu)
+        {
             return Err(Error::NoSuchEvent { event: position });
         }
         if !self.cpus.is_empty() {
@@ -128,12 +130,12 @@ impl<'a> Probe<'a> {
                 cpu: CpuSet::LIMIT as u16,
             })?;
         }
-        config.name = wire::truncated(event.name);
-        config.select = event.select;
-        (config.extra_msr, config.extra_value) = event.extra.unwrap_or_default();
-        config.counters = event.counters;
-        config.core = wire_core(event.core);
-        (config.kernel, config.user) = (event.kernel, event.user);
+        config.name = wire::truncated(event.name());
+        config.select = event.select();
+        (config.extra_msr, config.extra_value) = event.extra_msr().unwrap_or_default();
+        config.counters = event.counters();
+        config.core = wire_core(event.core());
+        (config.kernel, config.user) = (event.counts_kernel(), event.counts_user());
         config.mode = self.mode;
         // Either end stays out of range, and is refused by name later.
         config.period = self

@@ -42,7 +42,7 @@ pub struct Totals {
 impl Totals {
     fn json_fields(&self) -> String {
         format!(
-            r#""instructions": {}, "overflows": {}, "interrupts": {}, "nmis": {}, "nmi_instructions": {}, "nmi_pmu_accesses": {}"#,
+            r#""instructions": {}, "overflows": {}, "interrupts": {}, "nmis": {}, "instructions_per_nmi": {}, "pmu_accesses_per_nmi": {}"#,
             self.instructions,
             self.overflows,
             self.interrupts,

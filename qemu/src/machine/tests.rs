@@ -110,6 +110,25 @@ fn exclusion_spans_nested_handlers_and_ends_at_a_task_switch() {
 }
 
 #[test]
+fn faults_take_a_number_or_their_default() {
+    use crate::Defect::*;
+    let faults = "dead-counter dead-counter:1 narrow:36 no-interrupt firmware:1 late-nmi:100";
+    let arguments: Vec<_> = faults.split(' ').map(|it| format!("fault={it}")).collect();
+    let arguments = arguments.iter().map(String::as_str).chain(["model=core2"]);
+    assert_eq!(
+        Options::parse(arguments).unwrap().defects,
+        [
+            DeadCounter(0),
+            DeadCounter(1),
+            Narrow(36),
+            NoInterrupt,
+            HeldByFirmware(1),
+            LateInterrupt(100)
+        ]
+    );
+}
+
+#[test]
 fn bad_arguments_name_the_choices() {
     for (arguments, expected) in [
         ("strict=on", "no model: choose model=p6|k7|"),
@@ -135,7 +154,7 @@ fn the_report_takes_the_mode_over_all_cpus() {
     }
     let json = report::to_json("p6", &cpus);
     assert!(
-        json.contains(r#""nmis": 10, "nmi_instructions": 150, "nmi_pmu_accesses": null"#),
+        json.contains(r#""nmis": 10, "instructions_per_nmi": 150, "pmu_accesses_per_nmi": null"#),
         "{json}"
     );
 }

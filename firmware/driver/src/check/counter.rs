@@ -137,7 +137,7 @@ impl Subject<'_> {
         } else {
             cause::MISCOUNTS
         };
-        let name = self.event.name;
+        let name = self.event.name();
         let detail = format_args!("{counted} {name} in a loop of {LOOP} instructions");
         report.judge("loop", passed, cause, detail)
     }
@@ -219,7 +219,7 @@ impl Subject<'_> {
         if answered == 0 {
             return report.skip("skid", "it needs an NMI");
         }
-        let (least, most, name) = (outcome.least_skid, outcome.most_skid, self.event.name);
+        let (least, most, name) = (outcome.least_skid, outcome.most_skid, self.event.name());
         let detail = format_args!("{least} to {most} {name} from overflow to handler");
         if self.counts_instructions() {
             report.judge("skid", least <= SKID_LIMIT, cause::LATE_NMI, detail);

@@ -2,7 +2,8 @@
 
 use core::marker::PhantomData;
 
-use barepmc_events::{ANY_GENERAL, CounterSet, Vendor};
+use barepmc_events::internal::CounterSet;
+use barepmc_events::{ANY_GENERAL, Vendor};
 use barepmc_wire::{NoPmu, Scheme};
 
 use super::{SelfTest, cause, counter, report::Report};

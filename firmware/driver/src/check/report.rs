@@ -2,7 +2,7 @@
 
 use core::fmt::{self, Arguments, Write};
 
-use barepmc_events::CounterSet;
+use barepmc_events::internal::CounterSet;
 use barepmc_wire::check::{self as protocol, Checksum, Pattern};
 
 use super::cause::{self, Cause};

@@ -205,7 +205,7 @@ fn a_function_is_called_once_a_period() {
 
 /// Runs `events`, and checks that the period was stretched and that the weights stayed true.
 fn weathers_storm(machine: &std::rc::Rc<Machine>, event: Event, signal: Signal, events: u64) {
-    let (period, mut host) = (event.period.unwrap(), Host::new(machine));
+    let (period, mut host) = (event.sample_period().unwrap(), Host::new(machine));
     machine.profiler.start(&[Probe::sample(event)]).unwrap();
     machine.signal(&[signal], events);
     machine.driver_cost.set(0);

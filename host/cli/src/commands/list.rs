@@ -5,7 +5,8 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use barepmc_events::{Catalog, Code, CoreKind, CounterSet, Entry, Event, Pmu, SpecError, select};
+use barepmc_events::internal::{Code, CounterSet, Parts};
+use barepmc_events::{Catalog, CoreKind, Entry, Event, Pmu, SpecError, select};
 use serde::Serialize;
 
 use crate::{exit, term};
@@ -88,8 +89,8 @@ impl Row {
     fn new(name: &str, event: &Event, entry: Option<&Entry>, pmu: Option<Pmu>) -> Self {
         let usable = match pmu {
             Some(pmu) => event.counters_on(pmu),
-            None if event.counters == u64::MAX => 0,
-            None => event.counters,
+            None if event.counters() == u64::MAX => 0,
+            None => event.counters(),
         };
         let each_counter = (0..64).map(|bit| usable & 1 << bit).filter(|&set| set != 0);
         let names = entry
@@ -110,15 +111,15 @@ impl Row {
             counters: each_counter
                 .map(|set| CounterSet(set).to_string())
                 .collect(),
-            kernel: event.kernel,
-            user: event.user,
-            period: event.period,
-            extra_msr: event.extra.map(|(msr, _)| hex(msr.into())),
-            extra: event.extra.map(|(_, value)| hex(value)),
-            core: match event.core {
-                CoreKind::Uniform => None,
+            kernel: event.counts_kernel(),
+            user: event.counts_user(),
+            period: event.sample_period(),
+            extra_msr: event.extra_msr().map(|(msr, _)| hex(msr.into())),
+            extra: event.extra_msr().map(|(_, value)| hex(value)),
+            core: match event.core() {
                 CoreKind::Big => Some("cpu_core"),
                 CoreKind::Small => Some("cpu_atom"),
+                _ => None,
             },
             counter_set: CounterSet(usable),
         }
@@ -156,9 +157,9 @@ fn hex(value: u64) -> String {
 fn encoding(event: &Event, pmu: Option<Pmu>) -> (Option<u64>, Option<(u32, u64)>) {
     let select = match pmu {
         Some(pmu) => event.select_on(pmu),
-        None => (event.code == Code::Raw).then_some(event.select),
+        None => (event.code() == Code::Raw).then_some(event.select()),
     };
-    (select, event.extra)
+    (select, event.extra_msr())
 }
 
 /// Spells a name or a word in the one way that is compared.
@@ -173,7 +174,7 @@ fn all_rows(catalog: &Catalog, family: &[Option<Pmu>]) -> Vec<Row> {
     for &pmu in family {
         for entry in &catalog.entries(pmu) {
             if encoding(&entry.event, pmu).0.is_some()
-                && seen.insert((entry.name, entry.event.core))
+                && seen.insert((entry.name, entry.event.core()))
             {
                 rows.push(Row::new(entry.name, &entry.event, Some(entry), pmu));
             }
@@ -233,9 +234,12 @@ fn likeliest_entry<'a>(
             .0
             .map(|value| value & (select::CODE | select::UMASK | select::AMD_HIGH_CODE))
     };
-    let alike = entries.iter().filter(|entry| match event.code {
-        Code::Raw => identity(&entry.event) == identity(event) && entry.event.extra == event.extra,
-        code => entry.event.code == code,
+    let alike = entries.iter().filter(|entry| match event.code() {
+        Code::Raw => {
+            identity(&entry.event) == identity(event)
+                && entry.event.extra_msr() == event.extra_msr()
+        }
+        code => entry.event.code() == code,
     });
     let typed = folded(typed);
     alike.min_by_key(|entry| {
@@ -247,7 +251,7 @@ fn likeliest_entry<'a>(
         (
             encoding(&entry.event, pmu) != encoding(event, pmu),
             std::cmp::Reverse(named),
-            entry.event.code != Code::Raw,
+            entry.event.code() != Code::Raw,
         )
     })
 }
@@ -347,7 +351,7 @@ pub fn run(args: Args) -> Result<()> {
                 && catalog
                     .entries(family[0])
                     .iter()
-                    .all(|entry| entry.event.code != Code::Raw) =>
+                    .all(|entry| entry.event.code() != Code::Raw) =>
         {
             term::note(format!(
                 "only portable events are built in for {pmu}; --event-file loads the rest"

@@ -25,7 +25,7 @@ const QEMU_32: &str = "qemu-system-i386";
 const DEFAULT_MODEL: &str = "corei7";
 
 fn cpu_names() -> PossibleValuesParser {
-    let emulated = MODELS.iter().map(|model| PossibleValue::new(model.name));
+    let emulated = MODELS.iter().map(|model| PossibleValue::new(model.name()));
     PossibleValuesParser::new(emulated.chain(["host", "none"].map(PossibleValue::new)))
 }
 
@@ -137,7 +137,11 @@ impl Machine {
         let Some(model) = Model::named(name) else {
             return Err(exit::usage(format!("there is no emulated PMU `{name}`")));
         };
-        let program = locate::for_emulated_pmu(if model.long_mode { QEMU_64 } else { QEMU_32 })?;
+        let program = locate::for_emulated_pmu(if model.has_long_mode() {
+            QEMU_64
+        } else {
+            QEMU_32
+        })?;
         let mut plugin = OsString::from("file=");
         plugin.push(option_value(plugin::install()?));
         plugin.push(format!(",model={name}"));
@@ -145,9 +149,9 @@ impl Machine {
             plugin.push(",");
             plugin.push(option_value(option));
         }
-        let mut machine = Self::with(program, "tcg", model.qemu_cpu);
+        let mut machine = Self::with(program, "tcg", model.qemu_cpu());
         machine.arguments.extend(["-plugin".into(), plugin]);
-        machine.long_mode = model.long_mode;
+        machine.long_mode = model.has_long_mode();
         Ok(machine)
     }
 

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use barepmc_events::internal::Parts;
 use barepmc_events::{self as events, Catalog, CpuModel, Event, Pmu, Portable};
 use barepmc_profile::internal::recording::Recording;
 use barepmc_wire::{self as wire, Code, CoreKind, CpuSet, EventConfig, Mode, Transition};
@@ -164,7 +165,7 @@ impl Checked {
                 Some(spec) => self.resolve(spec, kernel)?,
                 None => usual_events(settings.mode, kernel)?
                     .into_iter()
-                    .map(|event| (event, event.name.into()))
+                    .map(|event| (event, event.name().into()))
                     .collect(),
             };
             for (event, name) in events {
@@ -188,7 +189,7 @@ impl Checked {
             let model = model_of(cpu);
             match self.catalog.resolve(spec, Pmu::of(model)) {
                 Ok(found) => {
-                    let place = |event: Event| match (event.pmu, event.core) {
+                    let place = |event: Event| match (event.table_pmu(), event.core()) {
                         (Some(_), events::CoreKind::Uniform) => event.on_core(model.core),
                         _ => event,
                     };
@@ -207,7 +208,7 @@ impl Checked {
             Ok(found)
                 if found
                     .iter()
-                    .all(|found| found.event.code == events::Code::Time) =>
+                    .all(|found| found.event.code() == events::internal::Code::Time) =>
             {
                 Ok(found
                     .into_iter()
@@ -253,37 +254,37 @@ fn usual_events(mode: Mode, kernel: &Recording) -> anyhow::Result<Vec<Event>> {
     Ok((USUAL_COUNTS.into_iter())
         .filter(|&event| pmu.is_none_or(|pmu| pmu.portable(event).is_some()))
         .take(counters as usize)
-        .map(|event| Event::new(events::Code::Portable(event)).named(event.name()))
+        .map(Event::portable)
         .collect())
 }
 
 fn configure(event: &Event, name: &str, settings: &Settings) -> anyhow::Result<EventConfig> {
-    let code = match event.code {
-        events::Code::Time => Code::Time,
-        events::Code::Portable(portable) => Code::Portable(portable.id()),
-        events::Code::Raw => Code::Raw,
+    let code = match event.code() {
+        events::internal::Code::Time => Code::Time,
+        events::internal::Code::Portable(portable) => Code::Portable(portable.id()),
+        events::internal::Code::Raw => Code::Raw,
     };
     let sampled = settings.mode == Mode::Sample;
     let period = event
-        .period
+        .sample_period()
         .or(settings.period.map(u64::from))
         .filter(|_| sampled);
-    let (extra_msr, extra_value) = event.extra.unwrap_or_default();
+    let (extra_msr, extra_value) = event.extra_msr().unwrap_or_default();
     Ok(EventConfig {
         name: wire::truncated(name),
         code,
-        select: event.select,
+        select: event.select(),
         extra_msr,
         extra_value,
-        counters: event.counters,
-        core: match event.core {
-            events::CoreKind::Uniform => CoreKind::Uniform,
+        counters: event.counters(),
+        core: match event.core() {
             events::CoreKind::Big => CoreKind::Big,
             events::CoreKind::Small => CoreKind::Small,
+            _ => CoreKind::Uniform,
         },
         cpus: cpu_set(&settings.cpus)?,
-        kernel: event.kernel,
-        user: event.user,
+        kernel: event.counts_kernel(),
+        user: event.counts_user(),
         mode: settings.mode,
         period: (u32::try_from(period.unwrap_or(0)).ok()).with_context(|| {
             format!("the period of {name} is too long; use {} or less", i32::MAX)

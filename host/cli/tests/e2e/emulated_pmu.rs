@@ -34,10 +34,10 @@ const NMIS: u64 = 199;
 #[test]
 fn every_model_counts_exactly_interrupts_and_refuses_a_bad_write() {
     for model in MODELS {
-        let run = boot(&format!("--cpu {}", model.name)).exits(FAULT_EXIT_STATUS);
+        let run = boot(&format!("--cpu {}", model.name())).exits(FAULT_EXIT_STATUS);
         let run = run.says("WRMSR of 0x1 to 0x38e (IA32_PERF_GLOBAL_STATUS)");
-        let masks_on_delivery = !matches!(model.name, "p6" | "k7" | "zen");
-        let signature = Pmu::new(Model::named(model.name).unwrap()).cpuid(1, 0, 0)[0];
+        let masks_on_delivery = !matches!(model.name(), "p6" | "k7" | "zen");
+        let signature = Pmu::new(Model::named(model.name()).unwrap()).cpuid(1, 0, 0)[0];
         assert_printed(
             &run,
             &[
@@ -60,7 +60,7 @@ fn every_model_counts_exactly_interrupts_and_refuses_a_bad_write() {
                 ("nmis-not-rearmed", if masks_on_delivery { 1 } else { NMIS }),
             ],
         );
-        if matches!(model.name, "corei7" | "zen" | "kvm-intel") {
+        if matches!(model.name(), "corei7" | "zen" | "kvm-intel") {
             let lvtpc = if masks_on_delivery { 0x1_0400 } else { 0x400 };
             assert_printed(&run, &[("nmis-x2apic", NMIS), ("x2apic-lvtpc", lvtpc)]);
         }
@@ -125,8 +125,8 @@ fn the_report_measures_the_nmi_handler() {
     // The handler that does not re-arm LVTPC runs once, and the overflow after that is lost.
     assert_eq!(total["overflows"], NMIS + 2);
     assert_eq!(total["interrupts"], NMIS + 1);
-    assert_eq!(total["nmi_instructions"], 9);
-    assert_eq!(total["nmi_pmu_accesses"], 1);
+    assert_eq!(total["instructions_per_nmi"], 9);
+    assert_eq!(total["pmu_accesses_per_nmi"], 1);
     assert_eq!(report["cpus"][0]["nmis"], NMIS + 1);
     assert_eq!(report["cpus"][1]["overflows"], 0);
     assert!(total["instructions"].as_u64().unwrap() > 8_000_000);

@@ -13,7 +13,7 @@ pub use self::{capture::*, host::*, machine::*, part::*};
 
 /// The name of every emulated PMU.
 pub fn models() -> impl Iterator<Item = &'static str> {
-    barepmc_vpmu::MODELS.iter().map(|model| model.name)
+    barepmc_vpmu::MODELS.iter().map(|model| model.name())
 }
 
 /// Samples instructions at a fixed period.

@@ -20,8 +20,8 @@ impl Nmi {
         let report: serde_json::Value = serde_json::from_slice(&report).unwrap();
         let field = |name| report["total"][name].as_u64().expect("the run had NMIs");
         Self {
-            instructions: field("nmi_instructions"),
-            pmu_accesses: field("nmi_pmu_accesses"),
+            instructions: field("instructions_per_nmi"),
+            pmu_accesses: field("pmu_accesses_per_nmi"),
         }
     }
 

@@ -24,7 +24,7 @@ pub const PREPARE_FOR_PERF: &str = "export PATH=/usr/bin
 
 /// Runs `script` as Linux's first process, on the model `cpu`. `options` are for `barepmc qemu`.
 pub fn run(sandbox: &Sandbox, cpu: &str, options: &str, script: &str) -> Outcome {
-    let linux = match Model::named(cpu).unwrap().long_mode {
+    let linux = match Model::named(cpu).unwrap().has_long_mode() {
         true => &AMD64,
         false => &I386,
     };

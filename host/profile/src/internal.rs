@@ -1,0 +1,28 @@
+//! What the `barepmc` tool and the project's tests need beyond the public interface.
+//!
+//! **Nothing here is promised.** It may change in any release, so whatever uses it depends on this
+//! crate's exact version.
+//!
+//! Bytes go through [`decode`] into the model in [`recording`]. A [`Symbolizer`] makes a
+//! [`Profile`] of that, which feeds every [`analysis`] and [`format`](mod@format).
+
+pub use barepmc_wire as wire;
+
+pub use crate::{
+    elf::ElfError,
+    lookup::Lookup,
+    profile::{
+        Diagnostics, EventProfile, Filter, Profile, SymbolError, SymbolOptions, Symbolizer,
+        elf_notes,
+    },
+};
+
+macro_rules! expose {
+    ($($module:ident),*) => {$(
+        pub mod $module {
+            pub use crate::$module::*;
+        }
+    )*};
+}
+
+expose!(analysis, decode, format, recording, synthetic, text);
