@@ -55,6 +55,14 @@ pub fn conclude(result: anyhow::Result<()>) -> ExitCode {
         None if term::stdout_closed() => return ExitCode::SUCCESS,
         None => 1,
     };
-    term::error(format!("{error:#}"));
+    term::error(without_error_number(&format!("{error:#}")));
     ExitCode::from(code)
+}
+
+/// Takes out the `(os error 2)` that follows the system's own words for it.
+fn without_error_number(message: &str) -> String {
+    let mut pieces = message.split(" (os error ");
+    let first = pieces.next().unwrap_or_default();
+    let rest = pieces.map(|piece| piece.split_once(')').map_or(piece, |(_, after)| after));
+    [first].into_iter().chain(rest).collect()
 }

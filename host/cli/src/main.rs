@@ -13,6 +13,7 @@ mod session;
 mod target;
 mod term;
 mod top;
+mod values;
 
 use std::process::ExitCode;
 

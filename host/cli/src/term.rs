@@ -66,6 +66,18 @@ pub fn safe_lines(text: &str) -> String {
     text.split('\n').map(line).collect::<Vec<_>>().join("\n")
 }
 
+/// Up to a dozen names, made safe.
+pub fn some_of(names: impl Iterator<Item = impl AsRef<str>>) -> String {
+    let names = names.take(13).map(|it| safe(it.as_ref()).into_owned());
+    let mut names: Vec<_> = names.collect();
+    match names.len() {
+        0 => names.push("none".to_owned()),
+        13 => names[12] = "...".to_owned(),
+        _ => {}
+    }
+    names.join(", ")
+}
+
 /// While it lives, what is written to standard error is kept back, to be shown when it is dropped.
 pub struct HeldMessages(());
 

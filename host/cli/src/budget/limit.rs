@@ -33,7 +33,7 @@ impl std::str::FromStr for Limit {
                 .map(|percent| Growth::Millionths((percent * 1e4).round() as u64)),
             None => amount.parse().ok().map(Growth::Events),
         };
-        let growth = growth.ok_or("expected a share or a count, as in 1.5%, 500 or cycles=2%")?;
+        let growth = growth.ok_or("write a share or a count, as in 1.5%, 500 or cycles=2%")?;
         Ok(Self { event, growth })
     }
 }

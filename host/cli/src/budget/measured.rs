@@ -164,7 +164,7 @@ fn conditions(stream: &Recording, excludes_interrupts: bool) -> Option<Condition
     };
     Some(Conditions {
         source: source.name().into(),
-        cpu: format!("{vendor} family {:#x} model {:#x}", cpu.family, cpu.model),
+        processor: format!("{vendor} family {:#x} model {:#x}", cpu.family, cpu.model),
         cpus: stream.cpus().map(|run| u32::from(run.count)).sum(),
         bits: 8 * u32::from(stream.hello()?.pointer_bytes),
         excludes_interrupts: excludes_interrupts && source == Source::Emulated,

@@ -49,7 +49,7 @@ impl Entry {
 #[serde(deny_unknown_fields)]
 pub struct Conditions {
     pub source: String,
-    pub cpu: String,
+    pub processor: String,
     pub cpus: u32,
     pub bits: u32,
     pub excludes_interrupts: bool,
@@ -57,7 +57,7 @@ pub struct Conditions {
 
 impl fmt::Display for Conditions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (source, cpus, cpu, bits) = (&self.source, self.cpus, &self.cpu, self.bits);
+        let (source, cpus, cpu, bits) = (&self.source, self.cpus, &self.processor, self.bits);
         let interrupts = match self.excludes_interrupts {
             true => "excluded",
             false => "included",

@@ -1,6 +1,6 @@
 //! `barepmc annotate`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::bail;
 use barepmc_profile::internal::analysis::Subject;
@@ -8,8 +8,8 @@ use barepmc_profile::internal::format::listing::{self, Sources};
 use barepmc_wire::Source;
 use serde_json::{Value, json};
 
-use crate::reading::{self, Selection, Symbols};
-use crate::term;
+use crate::reading::{self, Selection, Symbols, USUAL_FILE};
+use crate::{exit, term, values};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -21,8 +21,8 @@ Examples:
 #[derive(clap::Args, Clone, Default)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The recording
-    #[arg(default_value = "barepmc.data")]
+    /// The recording, or - for standard input
+    #[arg(default_value = USUAL_FILE)]
     pub file: PathBuf,
 
     /// The function, or the end of its path [default: the hottest]
@@ -30,7 +30,7 @@ pub struct Args {
 
     /// With no function named, show every one with this share of the samples
     #[arg(long, value_name = "PERCENT", default_value = "10", conflicts_with = "function",
-        value_parser = reading::percentage)]
+        value_parser = values::percentage)]
     pub threshold: f64,
 
     /// Also show the code that lies far from any sample
@@ -59,6 +59,18 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     if let Some(root) = args.source_roots.iter().find(|root| !root.is_dir()) {
         bail!("cannot search {}: it is not a folder", root.display());
+    }
+    let is_usual_file_meant = args.function.is_none()
+        && !args.file.exists()
+        && args.file != Path::new("-")
+        && args.file.extension().is_none()
+        && Path::new(USUAL_FILE).exists();
+    if is_usual_file_meant {
+        let word = args.file.display();
+        return Err(exit::usage(format!(
+            "there is no recording called {word}\n\
+             help: a function comes second, as in `barepmc annotate {USUAL_FILE} {word}`"
+        )));
     }
     let profile = reading::load(&args.file, &args.symbols, &args.selection, false)?;
     reading::warn(&profile);

@@ -48,6 +48,10 @@ pub struct Args {
     #[arg(long)]
     pub json: bool,
 
+    /// Write to this file instead of standard output
+    #[arg(short, long, value_name = "PATH")]
+    pub output: Option<PathBuf>,
+
     /// Also write a differential flame graph, as SVG
     #[arg(long, value_name = "PATH")]
     pub flamegraph: Option<PathBuf>,
@@ -93,6 +97,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let view = args.naming.view();
     let mut differences = analysis::diff(&old, &new, view, args.normalize);
     check_events([&old, &new], &differences)?;
+    // The recordings' own warnings say why an event has no samples.
+    differences.retain(|it| it.old + it.new != 0.0);
+    if differences.is_empty() {
+        bail!("no event that the recordings share has samples\nhelp: record both with the same -e");
+    }
     if args.total {
         let size = |change: &Change| (change.new.total - change.old.total).abs();
         for difference in &mut differences {
@@ -102,16 +111,23 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         }
     }
 
+    let elfs = old.elf_paths().chain(new.elf_paths());
+    let inputs: Vec<_> = elfs.chain([&*args.old, &*args.new]).collect();
     if let Some(path) = &args.flamegraph {
-        let elfs = old.elf_paths().chain(new.elf_paths());
-        let inputs: Vec<_> = elfs.chain([&*args.old, &*args.new]).collect();
-        let draw = |out: &mut dyn Write| draw([&old, &new], &differences[0], view, &args, out);
+        let drawn = &differences[0];
+        if differences.len() > 1 {
+            let name = &drawn.event;
+            term::note(format!(
+                "a flame graph holds one event: drawing {name}; -e picks another"
+            ));
+        }
+        let draw = |out: &mut dyn Write| draw([&old, &new], drawn, view, &args, out);
         reading::write_to(Some(path), &inputs, draw)?;
-        if path == "-" {
+        if path == "-" && args.output.is_none() {
             return Ok(());
         }
     }
-    reading::write_to(None, &[], |out| {
+    reading::write_to(args.output.as_deref(), &inputs, |out| {
         if args.json {
             let events: Value = differences.iter().map(to_json).collect();
             let (old, new) = (old.source_name(), new.source_name());
@@ -145,6 +161,11 @@ fn check_events([old, new]: [&Profile; 2], differences: &[Difference]) -> anyhow
         let (old, new) = (old.source_name(), new.source_name());
         term::warn(format!(
             "the sources differ ({old} and {new}), so their counts may too"
+        ));
+    } else if old.processor != new.processor {
+        let (old, new) = (&old.processor, &new.processor);
+        term::warn(format!(
+            "the CPUs differ ({old} and {new}), so their counts may too"
         ));
     }
     Ok(())

@@ -1,14 +1,13 @@
 //! `barepmc dump`: everything in a recording, as text.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Context;
 use barepmc_profile::internal::decode::{Frame, Item};
-use barepmc_profile::internal::recording::{Capture, Input, Options};
+use barepmc_profile::internal::recording::{Capture, Error, Input, Options};
 use barepmc_profile::internal::wire::{NodeKind, NoteKey, Record, armor::Armor};
 
-use crate::term;
+use crate::{reading, term};
 
 /// Console text with no line feed is broken into lines of about this many bytes.
 const LONGEST_LINE: usize = 4096;
@@ -23,7 +22,7 @@ const LONGEST_LINE: usize = 4096;
   barepmc dump --console serial.log    only what the kernel printed")]
 pub struct Args {
     /// The recording, or - for standard input
-    #[arg(default_value = "barepmc.data")]
+    #[arg(default_value = reading::USUAL_FILE)]
     file: PathBuf,
     /// Print only the console text, with the frames taken out
     #[arg(long)]
@@ -31,19 +30,24 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let cannot_read = || format!("cannot read {}", args.file.display());
-    let mut input = Input::open(&args.file).with_context(cannot_read)?;
+    print(&args.file, args.console)
+}
+
+/// Prints all of `file`, or only its console text.
+pub fn print(file: &Path, console_only: bool) -> anyhow::Result<()> {
+    let cannot_read = |error| reading::unreadable(file, error);
+    let mut input = Input::open(file).map_err(cannot_read)?;
     // The capture is only asked about the line, so its model gets no memory.
     let mut options = Options::default();
     options.memory_limit = 0;
     let mut capture = Capture::new(options);
     let mut printer = Printer {
         out: term::stdout(),
-        console_only: args.console,
+        console_only,
         line: Vec::new(),
         error: None,
     };
-    while let Some(bytes) = input.next_bytes().with_context(cannot_read)? {
+    while let Some(bytes) = input.next_bytes().map_err(cannot_read)? {
         capture.push(bytes, |item| printer.watch(item));
         printer.flush()?;
     }
@@ -56,9 +60,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         term::warn(warning);
     }
     match capture.diagnosis() {
-        Some(diagnosis) if !args.console => {
-            Err(diagnosis).with_context(|| args.file.display().to_string())
-        }
+        Some(diagnosis) if !console_only => Err(cannot_read(Error::Unusable(diagnosis))),
         _ => Ok(()),
     }
 }

@@ -41,12 +41,19 @@ pub enum Format {
     Chains,
 }
 
+impl Format {
+    fn name(&self) -> String {
+        let value = clap::ValueEnum::to_possible_value(self);
+        value.map(|it| it.get_name().into()).unwrap_or_default()
+    }
+}
+
 /// Convert a recording for a viewer or another tool
 #[derive(clap::Args, Clone, Default)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The recording
-    #[arg(default_value = "barepmc.data")]
+    /// The recording, or - for standard input
+    #[arg(default_value = reading::USUAL_FILE)]
     pub file: PathBuf,
 
     /// What to write
@@ -95,15 +102,18 @@ impl Args {
         ] {
             if given && !formats.contains(&self.format) {
                 return Err(exit::usage(format!(
-                    "{option} does not apply to this format"
+                    "{option} does not apply to this format\nhelp: it is for {}",
+                    term::some_of(formats.iter().map(Format::name))
                 )));
             }
         }
         let to_stdout = self.output.as_ref().is_none_or(|path| path == "-");
         match self.format {
-            Gprof if to_stdout => Err(exit::usage("gprof's files need a folder: add -o FOLDER")),
+            Gprof if to_stdout => Err(exit::usage(
+                "gprof's files need a folder\nhelp: add -o FOLDER",
+            )),
             Perf if to_stdout && std::io::stdout().is_terminal() => {
-                Err(exit::usage("perf.data is binary: add -o PATH"))
+                Err(exit::usage("perf.data is binary\nhelp: add -o PATH"))
             }
             _ => Ok(()),
         }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::bail;
 use barepmc_profile::internal::recording::Cause;
 
-use crate::session::{self, EventRequest, Finished, MeasureOptions, SampleOptions, Settings};
-use crate::term;
+use crate::session::{EventRequest, Finished, MeasureOptions, Output, SampleOptions, Settings};
+use crate::{reading, term, values};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -16,8 +16,8 @@ Examples:
   barepmc record --qemu boot.iso --elf kernel.elf --duration 10
   barepmc record -t '^net' --serial /dev/ttyUSB0 --elf kernel.elf -- ./load-test.sh
 
-With no -e it samples cycles, or time where there is no PMU. If the kernel is already measuring, that
-measurement is recorded instead.";
+With no -e it samples cycles, or time where there is no PMU. If the kernel is already
+measuring, that measurement is recorded instead.";
 
 /// Sample a kernel, and save the profile
 #[derive(clap::Args)]
@@ -25,13 +25,13 @@ measurement is recorded instead.";
 #[command(override_usage = "barepmc record [OPTIONS] TARGET [COMMAND]...")]
 pub struct Args {
     /// The file to write, `-` for standard output, or HOST:PORT. An earlier file becomes FILE.old
-    #[arg(short, long, value_name = "FILE", default_value = "barepmc.data")]
+    #[arg(short, long, value_name = "FILE", default_value = reading::USUAL_FILE)]
     output: PathBuf,
     /// Also count this event, without sampling it; `barepmc stat FILE` shows the counts
     #[arg(long = "count", value_name = "SPEC")]
     counted: Vec<String>,
     /// Also save all counts this often
-    #[arg(short = 'I', long, value_name = "SECONDS", value_parser = session::parse_seconds)]
+    #[arg(short = 'I', long, value_name = "SECONDS", value_parser = values::seconds)]
     interval: Option<Duration>,
     #[command(flatten)]
     sampling: SampleOptions,
@@ -49,7 +49,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     }));
     plan.interval = args.interval;
 
-    let session = args.measure.start(plan, Some(&args.output))?;
+    let session = args
+        .measure
+        .start(plan, || Output::prepare(&args.output).map(Some))?;
     term::note(format!("recording {}", session.target().name));
     conclude(&session.run()?, &args.output.display().to_string())
 }
@@ -59,11 +61,6 @@ pub fn conclude(finished: &Finished, destination: &str) -> anyhow::Result<()> {
     let recording = &finished.recording;
     finished.warn();
     finished.verdict()?;
-    let names: Vec<_> = recording
-        .events()
-        .iter()
-        .map(|event| term::safe(&event.name))
-        .collect();
     let has_counts = recording.last_reading().is_some() || !recording.regions().is_empty();
     let content = match recording.diagnosis() {
         None => format!(
@@ -77,7 +74,7 @@ pub fn conclude(finished: &Finished, destination: &str) -> anyhow::Result<()> {
     term::note(format!(
         "wrote {} bytes to {destination}: {} ({}), {content}",
         term::grouped(finished.written),
-        names.join(", "),
+        term::some_of(recording.events().iter().map(|event| &event.name)),
         recording
             .source()
             .map_or("unknown source", |source| source.name()),

@@ -10,7 +10,7 @@ use barepmc_profile::internal::analysis::{Direction, Group, Inlining, View};
 use barepmc_profile::internal::format::report;
 
 use crate::reading::{self, By, GroupBy, Naming, Selection, Symbols};
-use crate::term;
+use crate::{term, values};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -36,8 +36,8 @@ pub enum Sort {
 #[derive(clap::Args, Clone, Default)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The recording
-    #[arg(default_value = "barepmc.data")]
+    /// The recording, or - for standard input
+    #[arg(default_value = reading::USUAL_FILE)]
     pub file: PathBuf,
 
     /// Show a tree of each function's callers
@@ -57,7 +57,7 @@ pub struct Args {
     pub depth: Option<usize>,
 
     /// Leave out what has a smaller share of the samples [default: 0.5 in a tree, else 0]
-    #[arg(long, value_name = "PERCENT", value_parser = reading::percentage)]
+    #[arg(long, value_name = "PERCENT", value_parser = values::percentage)]
     pub threshold: Option<f64>,
 
     /// Show at most this many rows of a table, or all for 0 [default: 20 in text, else 0]
@@ -65,7 +65,13 @@ pub struct Args {
     pub limit: Option<usize>,
 
     /// Order a table by each function's own samples, or with its callees' too
-    #[arg(long, value_enum, default_value_t, value_name = "KEY")]
+    #[arg(
+        long,
+        value_enum,
+        default_value_t,
+        value_name = "KEY",
+        conflicts_with = "tree"
+    )]
     pub sort: Sort,
 
     #[command(flatten)]
@@ -76,8 +82,8 @@ pub struct Args {
     pub group: Vec<GroupBy>,
 
     /// Report on each span of this many seconds apart
-    #[arg(long, value_name = "SECONDS", value_parser = span)]
-    pub every: Option<Duration>,
+    #[arg(short = 'I', long, value_name = "SECONDS", value_parser = span)]
+    pub interval: Option<Duration>,
 
     /// Print JSON
     #[arg(long, conflicts_with = "csv")]
@@ -88,7 +94,7 @@ pub struct Args {
     pub csv: bool,
 
     /// Add counts of unclaimed samples, dubious frames and unreadable images
-    #[arg(short, long)]
+    #[arg(short, long, conflicts_with = "csv")]
     pub verbose: bool,
 
     /// Write to this file instead of standard output
@@ -102,21 +108,21 @@ pub struct Args {
     pub symbols: Symbols,
 }
 
-fn span(text: &str) -> Result<Duration, String> {
-    let span = text
-        .parse()
-        .ok()
-        .and_then(|it| Duration::try_from_secs_f64(it).ok());
-    let span = span.filter(|span| !span.is_zero());
-    span.ok_or_else(|| "expected a number of seconds above 0, such as 0.5".to_owned())
+/// Samples carry their own times, so a span may be shorter than the host could wait for.
+fn span(text: &str) -> Result<Duration, &'static str> {
+    Some(values::seconds_or_zero(text)?)
+        .filter(|span| !span.is_zero())
+        .ok_or("write a time above 0, such as 0.5 or 250ms")
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let timeline = args.every.is_some();
+    let timeline = args.interval.is_some();
     let profile = reading::load(&args.file, &args.symbols, &args.selection, timeline)?;
     reading::warn(&profile);
     if timeline && profile.seconds.is_none() {
-        bail!("--every needs the rate of the kernel's clock, which the recording lacks");
+        bail!(
+            "--interval needs the rate of the kernel's clock, which the recording lacks\nhelp: leave it out"
+        );
     }
     if args.naming.by == By::Line && !profile.has_lines() {
         term::warn(reading::NO_LINES);
@@ -160,7 +166,7 @@ pub fn write(profile: &Profile, args: &Args, out: &mut dyn Write) -> io::Result<
     let options = report::Options {
         view: args.naming.view(),
         groups: args
-            .every
+            .interval
             .map(Group::Time)
             .into_iter()
             .chain(groups)

@@ -1,15 +1,16 @@
 //! `barepmc stat`.
 
-use std::path::{Path, PathBuf};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Context;
 use barepmc_profile::internal::recording::{self, Options};
 use clap::FromArgMatches;
+use clap::parser::ValueSource;
 
 use crate::counts::{Format, View, ViewOptions};
-use crate::session::{self, MeasureOptions, Session, Settings};
-use crate::{exit, term};
+use crate::session::{MeasureOptions, Output, Session, Settings};
+use crate::{exit, reading, term, values};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -18,8 +19,20 @@ Examples:
   barepmc stat -e instructions -t '^big$' -I 0.5 --serial /dev/ttyUSB0
   barepmc stat --json barepmc.data
 
-With no -e it counts cycles, instructions, branches and cache misses, as far as the CPU has counters.
-More events than counters take turns, and their counts are estimates, marked with ~.";
+With no -e it counts cycles, instructions, branches and cache misses, as far as the CPU has
+counters. More events than counters take turns, and their counts are estimates, marked with ~.";
+
+/// The options that mean something without a target.
+const FOR_FILES: [&str; 8] = [
+    "interval",
+    "cumulative",
+    "per_cpu",
+    "per_task",
+    "json",
+    "csv",
+    "measurement",
+    "words",
+];
 
 /// Count events, on a target or in a recording
 #[derive(clap::Args)]
@@ -29,7 +42,7 @@ More events than counters take turns, and their counts are estimates, marked wit
 )]
 pub struct Args {
     /// Print counts this often. A recording has them as often as they were saved
-    #[arg(short = 'I', long, value_name = "SECONDS", value_parser = session::parse_seconds)]
+    #[arg(short = 'I', long, value_name = "SECONDS", value_parser = values::seconds)]
     interval: Option<Duration>,
     /// Print totals since the start, rather than each interval's own counts
     #[arg(long, requires = "interval")]
@@ -49,9 +62,9 @@ pub struct Args {
     /// Also save the recording, to a file or HOST:PORT
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Which of a file's measurements to read, counted from 1
+    /// Read only the Nth measurement in the file, counted from 1
     #[arg(long, value_name = "N", conflicts_with = "target")]
-    measurement: Option<usize>,
+    measurement: Option<NonZeroUsize>,
     #[command(flatten)]
     measure: MeasureOptions,
 }
@@ -75,9 +88,27 @@ impl Args {
     fn for_file() -> anyhow::Result<Self> {
         let command = <Self as clap::Args>::augment_args(clap::Command::new("stat"));
         let command = command.mut_arg("words", |words| words.trailing_var_arg(false));
-        Ok(Self::from_arg_matches(
-            &command.get_matches_from(std::env::args_os().skip(1)),
-        )?)
+        let matches = command
+            .clone()
+            .get_matches_from(std::env::args_os().skip(1));
+        let args = Self::from_arg_matches(&matches)?;
+        if args.measure.words.len() != 1 || args.measure.target.is_given() {
+            return Err(exit::usage(
+                "stat takes one recording, or a target and then a command\n\
+                 help: put the target, such as --demo mix, before the command",
+            ));
+        }
+        let stray = command.get_arguments().find(|option| {
+            let id = option.get_id().as_str();
+            !FOR_FILES.contains(&id) && matches.value_source(id) == Some(ValueSource::CommandLine)
+        });
+        match stray.and_then(clap::Arg::get_long) {
+            Some(option) => Err(exit::usage(format!(
+                "--{option} is for measuring, and a recording is already measured\n\
+                 help: leave it out, or give a target"
+            ))),
+            None => Ok(args),
+        }
     }
 }
 
@@ -85,22 +116,23 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     if !args.measure.target.is_given() && !args.measure.words.is_empty() {
         return read_file(Args::for_file()?);
     }
-    if args.output.as_deref() == Some(Path::new("-")) {
-        return Err(exit::usage(
-            "standard output has the counts\nhelp: save the recording to a file",
-        ));
-    }
     let view = View::new(term::stdout(), args.view());
     let mut plan = args.measure.plan(Settings {
         per_task: args.per_task,
         ..Settings::counting()
     });
     plan.interval = args.interval;
-    watch(args.measure.start(plan, args.output.as_deref())?, view)
+    let output = || {
+        args.output
+            .as_deref()
+            .map(Output::beside_results)
+            .transpose()
+    };
+    watch(args.measure.start(plan, output)?, view)
 }
 
 /// Runs a session to its end, and prints its counts.
-pub fn watch(mut session: Session, mut view: View<impl std::io::Write>) -> anyhow::Result<()> {
+fn watch(mut session: Session, mut view: View<impl std::io::Write>) -> anyhow::Result<()> {
     let mut more = true;
     while more {
         more = session.step()?;
@@ -116,31 +148,19 @@ pub fn watch(mut session: Session, mut view: View<impl std::io::Write>) -> anyho
 }
 
 fn read_file(args: Args) -> anyhow::Result<()> {
-    let measure = &args.measure;
-    let ([file], false) = (measure.words.as_slice(), measure.target.is_given()) else {
-        return Err(exit::usage(
-            "give one recording, or a target and then a command",
-        ));
-    };
-    if !measure.plan(Settings::counting()).is_open()
-        || measure.duration.is_some()
-        || args.output.is_some()
-    {
-        return Err(exit::usage(
-            "a recording's events, tasks, CPUs and length were chosen when it was made\nhelp: leave those options out, or give a target",
-        ));
-    }
+    let file = &args.measure.words[0];
     let mut options = Options::default();
-    options.measurement = args.measurement;
-    let recording = recording::open(file, &options).with_context(|| file.display().to_string())?;
+    options.measurement = args.measurement.map(Into::into);
+    let recording =
+        recording::open(file, &options).map_err(|it| reading::unreadable(file.as_ref(), it))?;
     recording.warnings().into_iter().for_each(term::warn);
-    if args.per_task && !recording.events().iter().any(|event| event.config.per_task) {
+    let by_task = |event: &recording::Event| event.config.per_task;
+    if args.per_task && !recording.events().iter().any(by_task) {
         term::warn("nothing was counted by task; measure with --per-task or -t");
+    } else if args.per_cpu && recording.events().iter().all(by_task) {
+        term::warn(
+            "everything was counted by task, not by CPU; measure without -t, --per-task and --switches",
+        );
     }
-    let all_selected = recording.tasks().all(|task| task.selected);
-    let view = ViewOptions {
-        selected_tasks: !all_selected,
-        ..args.view()
-    };
-    View::new(term::stdout(), view).finish(&recording)
+    View::new(term::stdout(), args.view()).finish(&recording)
 }

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use barepmc_profile::internal::SymbolOptions;
 use barepmc_profile::internal::analysis::Detail;
 
-use crate::exit;
-use crate::session::{self, MeasureOptions, SampleOptions};
+use crate::reading::Symbols;
+use crate::session::{MeasureOptions, Output, SampleOptions};
 use crate::top::{self, TopOptions};
+use crate::values;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -32,18 +32,18 @@ When the output is not a terminal, a table is printed after each interval.";
 #[command(override_usage = "barepmc top [OPTIONS] TARGET [COMMAND]...")]
 pub struct Args {
     /// The time between refreshes
-    #[arg(short = 'I', long, value_name = "SECONDS", default_value = "1", value_parser = session::parse_seconds)]
+    #[arg(short = 'I', long, value_name = "SECONDS", default_value = "1", value_parser = values::seconds)]
     interval: Duration,
     /// Start out showing all samples, rather than those of the last interval
-    #[arg(short, long)]
-    accumulate: bool,
+    #[arg(long)]
+    cumulative: bool,
     /// Hide what has a smaller share of the samples
-    #[arg(long, value_name = "PERCENT", default_value = "0", value_parser = crate::reading::percentage)]
+    #[arg(long, value_name = "PERCENT", default_value = "0", value_parser = values::percentage)]
     threshold: f64,
     /// Also save the recording, to a file or HOST:PORT
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// A folder to search for ELF files
+    /// Look for ELF files in this folder and beneath it; may be repeated
     #[arg(long = "search-root", value_name = "FOLDER")]
     search_roots: Vec<PathBuf>,
     /// Use an ELF file even if it is not the one that is running
@@ -56,26 +56,25 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    if args.output.as_ref().is_some_and(|output| output == "-") {
-        return Err(exit::usage(
-            "standard output has the profile\nhelp: save the recording to a file",
-        ));
-    }
-    let symbols = SymbolOptions {
-        elfs: Vec::new(),
+    let symbols = Symbols {
+        elfs: args.measure.target.elfs.clone(),
         search_roots: args.search_roots,
         allow_mismatch: args.allow_mismatch,
     };
+    // A path that is wrong is best found before measuring.
+    symbols.symbolizer()?;
     let options = TopOptions {
         interval: args.interval,
-        accumulate: args.accumulate,
+        accumulate: args.cumulative,
         detail: Detail::Function,
         threshold: args.threshold,
     };
     let plan = args.measure.plan(args.sampling.settings());
-    top::run(
-        args.measure.start(plan, args.output.as_deref())?,
-        symbols,
-        &options,
-    )
+    let output = || {
+        args.output
+            .as_deref()
+            .map(Output::beside_results)
+            .transpose()
+    };
+    top::run(args.measure.start(plan, output)?, symbols, &options)
 }

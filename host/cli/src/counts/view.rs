@@ -4,11 +4,11 @@ use std::io::Write;
 
 use anyhow::bail;
 use barepmc_profile::internal::recording::{Reading, Recording};
-use barepmc_wire::{Code, Slice};
+use barepmc_wire::{Code, NoteKey, Slice};
 
 use super::format::{self, Format, Table};
 use super::{Scope, Snapshot};
-use crate::term;
+use crate::{reading, term};
 
 /// What to show.
 #[derive(Clone, Debug, Default)]
@@ -20,7 +20,7 @@ pub struct ViewOptions {
     pub cumulative: bool,
     /// Whether text and CSV have a row for each CPU. JSON always has.
     pub per_cpu: bool,
-    /// Whether per-task events total the selected tasks, rather than the whole system.
+    /// Whether the user chose tasks, which a recording says only once it is complete.
     pub selected_tasks: bool,
 }
 
@@ -79,18 +79,7 @@ impl<W: Write> View<W> {
         }
         let per_task = recording.events().iter().any(|event| event.config.per_task);
         if per_task && recording.tasks().all(|task| !task.selected) {
-            let names: Vec<_> = recording
-                .tasks()
-                .take(10)
-                .map(|task| term::safe(&task.name))
-                .collect();
-            let names = if names.is_empty() {
-                "none".into()
-            } else {
-                names.join(", ")
-            };
-            let message =
-                format!("no task matched the selection; the kernel's tasks include: {names}");
+            let message = reading::no_such_task("the selection", recording);
             if recording.events().iter().all(|event| event.config.per_task) {
                 bail!(message);
             }
@@ -104,7 +93,9 @@ impl<W: Write> View<W> {
         }
         match recording.last_reading() {
             Some(reading) if reading.counts.is_empty() && reading.complete => {
-                bail!("no CPU counted anything")
+                bail!(
+                    "no CPU counted anything\nhelp: the kernel must call add_cpu on each, and pass NMIs to the profiler"
+                )
             }
             Some(reading) if reading.complete && !recording.events().is_empty() => {
                 if !reading.last {
@@ -136,7 +127,10 @@ impl<W: Write> View<W> {
         } else {
             now.since(&self.previous)
         };
-        let mut rows = shown.rows(recording, options.selected_tasks);
+        let mut rows = shown.rows(
+            recording,
+            options.selected_tasks || has_selection(recording),
+        );
         let per_task = |index| {
             recording
                 .event(index)
@@ -168,4 +162,9 @@ impl<W: Write> View<W> {
         (self.last_reading, self.previous, self.has_heading) = (reading.number, now, true);
         Ok(())
     }
+}
+
+/// Whether tasks were chosen, by the tool or by the kernel. A total is then theirs alone.
+fn has_selection(recording: &Recording) -> bool {
+    recording.notes().get(NoteKey::Tasks).is_some() || recording.tasks().any(|task| !task.selected)
 }

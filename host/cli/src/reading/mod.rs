@@ -3,16 +3,20 @@
 mod output;
 mod selection;
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
+use anyhow::anyhow;
 use barepmc_profile::internal::analysis::{Detail, Group, Inlining, View};
 use barepmc_profile::internal::{Profile, SymbolOptions, Symbolizer, recording};
 
 pub use output::write_to;
-pub use selection::Selection;
+pub use selection::{Selection, no_such_task};
 
 use crate::term;
+
+/// The recording that is written or read when none is named.
+pub const USUAL_FILE: &str = "barepmc.data";
 
 pub const NO_LINES: &str =
     "no source lines are known; build with debug information (-g, or debug = true)";
@@ -112,11 +116,15 @@ impl GroupBy {
     }
 }
 
-/// Parses a percentage, with or without its sign.
-pub fn percentage(text: &str) -> Result<f64, String> {
-    let number = text.strip_suffix('%').unwrap_or(text).parse().ok();
-    let number = number.filter(|number| (0.0..=100.0).contains(number));
-    number.ok_or_else(|| "expected a percentage from 0 to 100".to_owned())
+/// Why `file` gave no recording.
+pub fn unreadable(file: &Path, error: recording::Error) -> anyhow::Error {
+    let name = file.display();
+    match &error {
+        recording::Error::Io(cause) if cause.kind() == ErrorKind::NotFound => anyhow!(
+            "cannot read {name}: {error}\nhelp: name a recording, or make one with `barepmc record`"
+        ),
+        _ => anyhow!("cannot read {name}: {error}"),
+    }
 }
 
 /// The profile of the chosen samples in `file`, never an empty one. Its warnings include the
@@ -130,19 +138,22 @@ pub fn load(
     let mut options = selection.loading()?;
     options.timeline = timeline;
     let mut symbolizer = symbols.symbolizer()?;
-    let name = || file.display().to_string();
-    let recording = recording::open(file, &options).with_context(name)?;
+    let recording = recording::open(file, &options).map_err(|error| unreadable(file, error))?;
     let mut warnings: Vec<_> = recording
         .warnings()
         .iter()
         .map(|it| it.to_string())
         .collect();
-    if let Some(why) = recording.diagnosis() {
+    // A warning may be what explains an empty profile.
+    let empty = |error| {
         warnings.iter().for_each(term::warn);
-        bail!("{} has no samples: {why}", name());
+        error
+    };
+    if let Some(why) = recording.diagnosis() {
+        return Err(empty(anyhow!("{} has no samples: {why}", file.display())));
     }
     let mut profile = symbolizer.profile(&recording, &selection.filter(&recording)?)?;
-    selection.check(&profile)?;
+    selection.check(&profile).map_err(empty)?;
     warnings.append(&mut profile.warnings);
     profile.warnings = warnings;
     Ok(profile)

@@ -1,11 +1,15 @@
 //! The options that choose samples.
 
+use std::time::Duration;
+
 use anyhow::{anyhow, bail};
 use barepmc_profile::internal::recording::{self, Recording};
 use barepmc_profile::internal::{Filter, Profile};
 use barepmc_wire::{Mode, Task};
 
-use crate::{exit, term};
+use crate::exit;
+use crate::term::some_of;
+use crate::values::{self, CpuList};
 
 #[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
 pub enum Interrupts {
@@ -21,9 +25,9 @@ pub struct Selection {
     #[arg(short, long = "event", value_name = "NAME")]
     pub events: Vec<String>,
 
-    /// Keep these CPUs
-    #[arg(long = "cpu", value_name = "N,...", value_delimiter = ',')]
-    pub cpus: Vec<u16>,
+    /// Keep these CPUs, such as 0,2-3
+    #[arg(short = 'C', long, value_name = "LIST")]
+    pub cpus: Option<CpuList>,
 
     /// Keep the task with this id, or those whose name matches this regular expression; may be repeated
     #[arg(short, long = "task", value_name = "TASK")]
@@ -43,51 +47,35 @@ pub struct Selection {
     pub interrupts: Option<Interrupts>,
 
     /// Leave out the samples before this many seconds into the measurement
-    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
-    pub from: Option<f64>,
+    #[arg(long, value_name = "SECONDS", value_parser = values::seconds_or_zero)]
+    pub from: Option<Duration>,
 
     /// Leave out the samples from this many seconds into the measurement
-    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
-    pub to: Option<f64>,
+    #[arg(long, value_name = "SECONDS", value_parser = values::seconds_or_zero)]
+    pub to: Option<Duration>,
 
     /// Read only the Nth measurement in the file, counted from 1
     #[arg(long, value_name = "N")]
     pub measurement: Option<std::num::NonZeroUsize>,
 }
 
-fn seconds(text: &str) -> Result<f64, String> {
-    let number = text.parse().ok().filter(|it| (0.0..f64::MAX).contains(it));
-    number.ok_or_else(|| "expected a number of seconds, such as 1.5".to_owned())
-}
-
-/// Up to a dozen names.
-fn some_of(names: impl Iterator<Item = impl AsRef<str>>) -> String {
-    let names = names
-        .take(13)
-        .map(|it| term::safe(it.as_ref()).into_owned());
-    let mut names: Vec<_> = names.collect();
-    match names.len() {
-        0 => names.push("none".to_owned()),
-        13 => names[12] = "...".to_owned(),
-        _ => {}
-    }
-    names.join(", ")
-}
-
 impl Selection {
     pub(super) fn loading(&self) -> anyhow::Result<recording::Options> {
-        if self.to.is_some_and(|to| to <= self.from.unwrap_or(0.0)) {
+        if self
+            .to
+            .is_some_and(|to| to <= self.from.unwrap_or_default())
+        {
             return Err(exit::usage("--to must be later than --from"));
         }
         let mut options = recording::Options::default();
-        (options.from, options.to) = (self.from, self.to);
+        [options.from, options.to] = [self.from, self.to].map(|it| Some(it?.as_secs_f64()));
         options.measurement = self.measurement.map(Into::into);
         Ok(options)
     }
 
     pub(super) fn filter(&self, recording: &Recording) -> anyhow::Result<Filter> {
         let mut filter = Filter {
-            cpus: self.cpus.clone(),
+            cpus: self.cpus.clone().unwrap_or_default().0,
             images: self.images.clone(),
             rings: self.rings.clone(),
             interrupts_off: self.interrupts.map(|state| state == Interrupts::Off),
@@ -124,9 +112,9 @@ impl Selection {
 
 /// The serials of the tasks that an id or a regular expression names.
 fn tasks(recording: &Recording, wanted: &str) -> anyhow::Result<Vec<u32>> {
-    let matches: Box<dyn Fn(&Task) -> bool> = match wanted.parse::<u64>() {
-        Ok(id) => Box::new(move |task| task.id == id),
-        Err(_) => {
+    let matches: Box<dyn Fn(&Task) -> bool> = match values::task_id(wanted) {
+        Some(id) => Box::new(move |task| task.id == id),
+        None => {
             let pattern = crate::session::name_matcher(wanted).map_err(|why| {
                 exit::usage(format!("`{wanted}` is not a regular expression: {why}"))
             })?;
@@ -136,12 +124,17 @@ fn tasks(recording: &Recording, wanted: &str) -> anyhow::Result<Vec<u32>> {
     let found = recording.tasks().filter(|task| matches(task));
     let serials: Vec<_> = found.map(|task| task.serial).collect();
     if serials.is_empty() {
-        let known = some_of(
-            recording
-                .tasks()
-                .map(|it| format!("{} ({})", it.name, it.id)),
-        );
-        bail!("no task of the recording matches `{wanted}`\nhelp: its tasks are: {known}");
+        bail!(no_such_task(&format!("`{wanted}`"), recording));
     }
     Ok(serials)
+}
+
+/// Says that `wanted` selects none of a recording's tasks, and which there are.
+pub fn no_such_task(wanted: &str, recording: &Recording) -> String {
+    let known = some_of(
+        recording
+            .tasks()
+            .map(|it| format!("{} ({})", it.name, it.id)),
+    );
+    format!("no task matched {wanted}\nhelp: the kernel's tasks are: {known}")
 }

@@ -20,7 +20,7 @@ pub struct Attendance {
 
 impl Attendance {
     pub fn new(target: Target, output: Option<Output>) -> anyhow::Result<Self> {
-        let notes = super::notes(&target)?;
+        let notes = super::notes::about(&target)?;
         let mut link = Link::new(target);
         if let Some(output) = output {
             for (key, value) in notes {
@@ -59,7 +59,7 @@ impl Attendance {
         let mut starter = Starter {
             link,
             plan,
-            patience,
+            wait: Some(patience),
         };
         starter.again().map(drop)
     }

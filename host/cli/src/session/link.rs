@@ -11,6 +11,7 @@ use barepmc_wire::{Error, NoteKey, Record, Request};
 
 use super::Output;
 use super::console::Console;
+use super::menu::Menu;
 use crate::target::{Input, Kind, Target};
 use crate::term;
 
@@ -39,12 +40,13 @@ pub struct Heard {
     pub bytes: u64,
     pub last_byte: Option<Instant>,
     pub first_frame: Option<Instant>,
-    pub last_frame: Option<Instant>,
+    last_frame: Option<Instant>,
     /// The `boot` of the last `Hello`.
     pub boot: Option<u32>,
     /// The stream of the last `End`, and how many that stream has had.
     pub ends: (u32, u32),
     pub closed: bool,
+    pub menu: Menu,
     /// Whether any request has been answered.
     pub answers: bool,
     /// The answer to the newest request.
@@ -149,6 +151,7 @@ impl Link {
                 .any(|armor| armor.closing().last() == Some(byte))
         };
         for piece in bytes.split_inclusive(may_end_frame) {
+            self.heard.menu.notice(piece, now);
             self.capture.push(piece, |item| {
                 self.heard.notice(item, self.header, now);
                 show(&mut self.console, item);
@@ -281,6 +284,11 @@ impl Pending {
 }
 
 impl Heard {
+    /// The time since the last frame.
+    pub fn quiet(&self) -> Duration {
+        self.last_frame.map_or(Duration::MAX, |last| last.elapsed())
+    }
+
     fn notice(&mut self, item: Item<'_>, asked: Header, now: Instant) {
         let Item::Frame(frame) = item else { return };
         let stream = frame.header.stream;
@@ -290,6 +298,7 @@ impl Heard {
         }
         self.first_frame.get_or_insert(now);
         self.last_frame = Some(now);
+        self.menu.notice_frame();
         for record in frame.records {
             match *record {
                 Record::Hello(hello) => self.boot = Some(hello.boot),

@@ -4,57 +4,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use barepmc_wire::{CpuSet, MAX_DEPTH};
+use barepmc_wire::MAX_DEPTH;
 
 use super::plan::DEFAULT_DEPTH;
 use super::{EventRequest, Limits, Output, Plan, Session, Settings};
 use crate::target::{Target, TargetOptions};
-
-/// Parses a time such as `2`, `0.5`, `250ms` or `3m`.
-pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
-    let units = [
-        ("ms", 1e-3),
-        ("s", 1.0),
-        ("m", 60.0),
-        ("h", 3600.0),
-        ("", 1.0),
-    ];
-    (units.into_iter())
-        .find_map(|(unit, scale)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * scale))
-        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-        .filter(|time| *time >= Duration::from_millis(1))
-        .ok_or("write a time of 1 ms or more, such as 2, 0.5 or 250ms")
-}
-
-/// CPUs, as a user lists them. Empty for all.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct CpuList(pub Vec<usize>);
-
-impl std::str::FromStr for CpuList {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        if matches!(text, "*" | "all") {
-            return Ok(Self::default());
-        }
-        let mut cpus = Vec::new();
-        for item in text.split(',') {
-            let (first, last) = item.split_once('-').unwrap_or((item, item));
-            match (first.trim().parse::<usize>(), last.trim().parse::<usize>()) {
-                (Ok(first), Ok(last)) if first <= last && last < CpuSet::LIMIT => {
-                    cpus.extend(first..=last)
-                }
-                _ => {
-                    return Err(format!(
-                        "list CPUs from 0 to {}, as in 0,2-3",
-                        CpuSet::LIMIT - 1
-                    ));
-                }
-            }
-        }
-        Ok(Self(cpus))
-    }
-}
+use crate::values::{self, CpuList};
 
 // Not a doc comment, which clap would show.
 #[derive(Clone, Debug, clap::Args)]
@@ -86,8 +41,8 @@ pub struct MeasureOptions {
     /// An event, or several with commas between; `barepmc list` shows them
     #[arg(short, long = "event", value_name = "SPEC")]
     pub events: Vec<String>,
-    /// Load more events from Intel's perfmon or Linux's pmu-events JSON
-    #[arg(long = "event-file", value_name = "FILE")]
+    /// Add the events of Intel's perfmon or Linux's pmu-events JSON: a file or a folder
+    #[arg(long = "event-file", value_name = "PATH")]
     event_files: Vec<PathBuf>,
     /// Measure only the task with this id, or those whose name matches this regular expression
     #[arg(short, long = "task", value_name = "TASK")]
@@ -102,10 +57,10 @@ pub struct MeasureOptions {
     #[arg(short = 'C', long, value_name = "LIST")]
     pub cpus: Option<CpuList>,
     /// Stop after this long
-    #[arg(short = 'l', long, value_name = "SECONDS", value_parser = parse_seconds)]
+    #[arg(short = 'l', long, value_name = "SECONDS", value_parser = values::seconds)]
     pub duration: Option<Duration>,
     /// Give up if the kernel has not answered after this long [default: 10 to 60, by target]
-    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
     wait: Option<Duration>,
     /// A host command, for whose run the measurement lasts. After `--`, arguments for QEMU may come
     /// first, with a second `--` before the command
@@ -150,49 +105,21 @@ impl MeasureOptions {
     }
 
     /// Checks all that can be checked, and only then opens the target and starts `plan`.
+    /// `output` is prepared last, since that may connect to a listener.
     pub fn start(
         mut self,
         plan: Plan,
-        output: Option<&std::path::Path>,
+        output: impl FnOnce() -> anyhow::Result<Option<Output>>,
     ) -> anyhow::Result<Session> {
         let command = self.target.take_trailing(self.words);
         self.target.check()?;
         let plan = plan.check()?;
-        let output = output.map(Output::prepare).transpose()?;
+        let output = output()?;
         let limits = Limits {
             wait: self.wait,
             duration: self.duration,
             command,
         };
         Session::start(Target::open(&self.target)?, plan, limits, output)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn times_take_fractions_and_units() {
-        for (text, milliseconds) in [
-            ("2", 2000),
-            ("0.5", 500),
-            ("250ms", 250),
-            ("1.5s", 1500),
-            ("3m", 180_000),
-        ] {
-            assert_eq!(parse_seconds(text), Ok(Duration::from_millis(milliseconds)));
-        }
-        for text in ["", "0", "-1", "NaN", "inf", "1e30", "2 days"] {
-            assert!(parse_seconds(text).is_err(), "{text}");
-        }
-    }
-
-    #[test]
-    fn cpu_lists_take_ranges() {
-        assert_eq!("0,2-4".parse(), Ok(CpuList(vec![0, 2, 3, 4])));
-        for text in ["", "3-1", "0,", "256", "0-99999999999"] {
-            assert!(text.parse::<CpuList>().is_err(), "{text}");
-        }
     }
 }

@@ -55,6 +55,22 @@ impl Output {
         })
     }
 
+    /// As [`Output::prepare`], for a command that prints results of its own.
+    pub fn beside_results(destination: &Path) -> anyhow::Result<Self> {
+        if destination == "-" {
+            return Err(exit::usage(
+                "standard output cannot take both the recording and the results\n\
+                 help: save the recording to a file",
+            ));
+        }
+        Self::prepare(destination)
+    }
+
+    /// Whether what is written can be read back. For before the first write.
+    pub fn is_file(&self) -> bool {
+        matches!(&self.sink, Sink::Unopened(path) if path.is_file() || !path.exists())
+    }
+
     /// How many bytes it has taken.
     pub fn written(&self) -> u64 {
         self.written
@@ -95,7 +111,7 @@ fn tcp_port(name: &str) -> Option<u16> {
 
 fn check_writable(path: &Path) -> anyhow::Result<()> {
     match fs::metadata(path) {
-        Ok(found) if found.is_dir() => bail!("it is a folder"),
+        Ok(found) if found.is_dir() => bail!("it is a folder\nhelp: name a file in it"),
         // Opening and closing a pipe would end its reader.
         Ok(found) if !found.is_file() => {}
         Ok(_) => {
@@ -115,9 +131,14 @@ fn check_writable(path: &Path) -> anyhow::Result<()> {
 }
 
 fn replace(path: &Path) -> io::Result<File> {
-    // A link, /dev/stdout for one, must stay where it is.
-    if fs::symlink_metadata(path).is_ok_and(|found| found.is_file() && found.len() > 0) {
-        fs::rename(path, path.with_added_extension("old"))?;
+    if fs::metadata(path).is_ok_and(|found| found.is_file() && found.len() > 0) {
+        // A link stays, and what it leads to is kept. The file behind /dev/stdout is the shell's.
+        let is_stream =
+            path.starts_with("/dev") && path.is_symlink() || path.starts_with("/dev/fd");
+        if !is_stream {
+            let earlier = path.canonicalize()?;
+            fs::rename(&earlier, earlier.with_added_extension("old"))?;
+        }
     }
     File::create(path)
 }

@@ -10,7 +10,7 @@ use barepmc_profile::internal::recording::Recording;
 use barepmc_wire::{self as wire, Code, CoreKind, CpuSet, EventConfig, Mode, Transition};
 
 use super::{pattern, refusal};
-use crate::{exit, term};
+use crate::{exit, term, values};
 
 /// Deep enough for nearly any kernel, and a bound on the time spent in one NMI.
 pub const DEFAULT_DEPTH: u8 = 64;
@@ -30,7 +30,7 @@ const USUAL_COUNTS: [Portable; 6] = [
 pub struct Settings {
     pub mode: Mode,
     /// Empty for all.
-    pub cpus: Vec<usize>,
+    pub cpus: Vec<u16>,
     /// A period in the spec wins. With neither, the kernel fits the period to the line.
     pub period: Option<u32>,
     /// The most callers in a sample.
@@ -110,12 +110,9 @@ impl Plan {
         }
         let (mut task_ids, mut patterns) = (Vec::new(), Vec::new());
         for task in &self.tasks {
-            match task
-                .strip_prefix("0x")
-                .map_or_else(|| task.parse(), |hex| u64::from_str_radix(hex, 16))
-            {
-                Ok(id) => task_ids.push(id),
-                Err(_) => patterns.push(task.clone()),
+            match values::task_id(task) {
+                Some(id) => task_ids.push(id),
+                None => patterns.push(task.clone()),
             }
         }
         if task_ids.len() > wire::MAX_TASK_IDS {
@@ -144,11 +141,11 @@ impl Plan {
     }
 }
 
-fn cpu_set(cpus: &[usize]) -> anyhow::Result<CpuSet> {
+fn cpu_set(cpus: &[u16]) -> anyhow::Result<CpuSet> {
     if cpus.is_empty() {
         return Ok(CpuSet::ALL);
     }
-    CpuSet::of(cpus.iter().copied()).ok_or_else(|| {
+    CpuSet::of(cpus.iter().copied().map(usize::from)).ok_or_else(|| {
         exit::usage(format!(
             "only the first {} CPUs can be chosen singly\nhelp: measure all, and filter the report",
             CpuSet::LIMIT

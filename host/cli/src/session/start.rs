@@ -9,7 +9,7 @@ use barepmc_wire::{Error, Request, Start};
 
 use super::link::{Link, Reply};
 use super::plan::{Checked, Chosen};
-use super::refusal;
+use super::{menu, refusal};
 use crate::target::Kind;
 use crate::{interrupt, term};
 
@@ -22,6 +22,8 @@ const SLOW_TO_ANSWER: Duration = Duration::from_secs(3);
 const DRAFTS: u32 = 20;
 /// Readings this far apart bound what is lost when a kernel dies without ending its stream.
 const SAFETY_READINGS: Duration = Duration::from_secs(1);
+/// The longest wait for a stream's end after `Stop`, however much keeps coming.
+pub const STOP_LIMIT: Duration = Duration::from_secs(120);
 
 /// A measurement that is under way.
 #[derive(Clone, Copy)]
@@ -37,8 +39,8 @@ pub struct Running {
 pub struct Starter<'a> {
     pub link: &'a mut Link,
     pub plan: &'a Checked,
-    /// How long to wait for each answer.
-    pub patience: Duration,
+    /// How long to wait for each answer, if not as long as is usual for the target.
+    pub wait: Option<Duration>,
 }
 
 enum Greeting {
@@ -69,6 +71,38 @@ impl Starter<'_> {
         current.filter(|recording| recording.measurement().is_some())
     }
 
+    fn patience(&self) -> Duration {
+        let Link { target, heard, .. } = &*self.link;
+        let usual = match target.kind {
+            Kind::Demo | Kind::Disk => 60,
+            // Someone may be on the way to the board's reset button, or choosing from its menu.
+            _ if !target.can_send || heard.menu.first_seen.is_some() => 60,
+            Kind::Kernel => 30,
+            Kind::Serial | Kind::Socket => 10,
+        };
+        self.wait.unwrap_or(Duration::from_secs(usual))
+    }
+
+    /// Whether a boot loader might take a request for key presses. A kernel's console can look like
+    /// one for ever, so part of the wait is always left for asking.
+    fn may_be_in_loader(&self, start: Instant) -> bool {
+        let (Link { target, heard, .. }, patience) = (&*self.link, self.patience());
+        let is_early = |since: Instant| since.elapsed() < patience / 2;
+        let shows_menu = heard.menu.is_up() && heard.menu.first_seen.is_some_and(is_early);
+        match target.kind {
+            _ if heard.first_frame.is_some() => false,
+            Kind::Demo | Kind::Kernel => false,
+            Kind::Disk => {
+                let is_loading = heard.last_byte.unwrap_or(start).elapsed() < LOADER_QUIET;
+                shows_menu || is_loading && is_early(start)
+            }
+            // A menu that was drawn before the tool attached shows itself as it counts down.
+            Kind::Serial | Kind::Socket => {
+                shows_menu || start.elapsed() < menu::REDRAW.min(patience / 4)
+            }
+        }
+    }
+
     fn greet(&mut self, may_listen: bool) -> anyhow::Result<Greeting> {
         let start = Instant::now();
         let can_send = self.link.target.can_send;
@@ -77,19 +111,16 @@ impl Starter<'_> {
         let mut announced = false;
         loop {
             let heard = &self.link.heard;
-            let in_loader = self.link.target.kind == Kind::Disk
-                && heard.first_frame.is_none()
-                && heard.last_byte.unwrap_or(start).elapsed() < LOADER_QUIET;
             if heard.first_frame.is_none() {
                 tries_before_frame = describe.attempts();
             }
-            if can_send && !in_loader {
+            if can_send && !self.may_be_in_loader(start) {
                 self.link.press(&mut describe);
             }
             self.link.poll()?;
 
             let heard = &self.link.heard;
-            let over = heard.closed || start.elapsed() > self.patience;
+            let over = heard.closed || start.elapsed() > self.patience();
             let deaf = describe.attempts() - tries_before_frame >= DEAF_AFTER.0
                 && heard
                     .first_frame
@@ -117,9 +148,13 @@ impl Starter<'_> {
             }
             if !announced && start.elapsed() > SLOW_TO_ANSWER {
                 announced = true;
-                let (name, limit) = (&self.link.target.name, self.patience);
+                let (name, limit) = (&self.link.target.name, self.patience());
+                let what = match heard.menu.is_up() {
+                    true => "the boot menu to end on ",
+                    false => "",
+                };
                 term::note(format!(
-                    "waiting for {name}, for up to {limit:?} (--wait changes that)"
+                    "waiting for {what}{name}, for up to {limit:?} (--wait changes that)"
                 ));
             }
         }
@@ -204,12 +239,7 @@ impl Starter<'_> {
             && !self.link.heard.closed
             && start.elapsed() < patience
         {
-            let quiet = self
-                .link
-                .heard
-                .last_frame
-                .map_or(Duration::MAX, |last| last.elapsed());
-            if quiet.min(start.elapsed()) > self.patience {
+            if self.link.heard.quiet().min(start.elapsed()) > self.patience() {
                 break;
             }
             if interrupt::take() {
@@ -225,9 +255,9 @@ impl Starter<'_> {
         // A measurement that is being replaced is sent to its end first, however slow the line.
         let is_start = matches!(request, Request::Start(_));
         let patience = if is_start {
-            self.patience.max(super::STOP_LIMIT)
+            self.patience().max(STOP_LIMIT)
         } else {
-            self.patience
+            self.patience()
         };
         self.try_ask(request, patience)?
             .ok_or_else(|| self.silence())

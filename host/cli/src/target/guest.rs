@@ -208,7 +208,7 @@ fn command(
     }
     if options.uefi && !image.has_loader() {
         return Err(exit::usage(format!(
-            "--uefi needs a disk image or an ISO, and {name} is a kernel"
+            "--uefi needs a disk image or an ISO, and {name} is a kernel\nhelp: leave it out"
         )));
     }
 
@@ -246,12 +246,17 @@ fn command(
     if options.uefi {
         command.args(image::uefi_arguments()?);
     }
-    let words: Vec<_> = options
-        .demo
-        .iter()
-        .chain(&options.append)
-        .cloned()
-        .collect();
+    let mut words = Vec::from_iter(options.demo.as_deref());
+    match options.port.filter(|_| options.demo.is_some()) {
+        Some(Port::Com2) => words.push("port=0x2f8"),
+        Some(Port::Debugcon) => {
+            return Err(exit::usage(
+                "the demo kernel writes only to a UART\nhelp: use --port com1 or com2",
+            ));
+        }
+        _ => {}
+    }
+    words.extend(options.append.as_deref());
     if !words.is_empty() {
         command.arg("-append").arg(words.join(" "));
     }

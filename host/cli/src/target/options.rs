@@ -125,7 +125,9 @@ impl TargetOptions {
         ];
         for (option, given, (applies, targets)) in options {
             if given && !applies {
-                return Err(exit::usage(format!("{option} needs {targets}")));
+                return Err(exit::usage(format!(
+                    "{option} needs {targets}\nhelp: leave it out"
+                )));
             }
         }
         Ok(())

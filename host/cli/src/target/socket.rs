@@ -18,7 +18,9 @@ pub fn connect_tcp(address: &str, remedy: &str) -> anyhow::Result<TcpStream> {
     let candidates = address
         .to_socket_addrs()
         .map_err(|error| match error.kind() {
-            io::ErrorKind::InvalidInput => exit::usage(format!("`{address}` is not HOST:PORT")),
+            io::ErrorKind::InvalidInput => exit::usage(format!(
+                "`{address}` is not HOST:PORT\nhelp: write it as in localhost:4555"
+            )),
             _ => anyhow!("cannot find {address}: {error}"),
         })?;
     let mut failure = io::Error::from(io::ErrorKind::AddrNotAvailable);

@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use barepmc_profile::internal::analysis::Detail;
-use barepmc_profile::internal::recording::Recording;
+use barepmc_profile::internal::recording::{Cause, Recording};
 use barepmc_profile::internal::text::{NAME_WIDTH, abridged, percent};
-use barepmc_profile::internal::{Filter, SymbolOptions, Symbolizer};
+use barepmc_profile::internal::{Filter, Symbolizer};
 use ratatui::termion::event::Key;
 
 use crate::interrupt;
+use crate::reading::Symbols;
 use crate::session::Session;
 use crate::term::{self, grouped};
 use model::Model;
@@ -44,13 +45,13 @@ struct Top {
 }
 
 /// Shows `session` until it ends or the user quits, and then prints the whole profile.
-pub fn run(
-    mut session: Session,
-    mut symbols: SymbolOptions,
-    options: &TopOptions,
-) -> anyhow::Result<()> {
-    symbols.elfs.extend_from_slice(&session.target().elfs);
-    let symbolizer = Symbolizer::new(symbols)?;
+pub fn run(mut session: Session, mut symbols: Symbols, options: &TopOptions) -> anyhow::Result<()> {
+    let loaded = &session.target().elfs;
+    symbols
+        .elfs
+        .retain(|elf| !elf.canonicalize().is_ok_and(|elf| loaded.contains(&elf)));
+    symbols.elfs.extend_from_slice(loaded);
+    let symbolizer = symbols.symbolizer()?;
     let mut model = Model::default();
     (model.accumulate, model.detail) = (options.accumulate, options.detail);
     model.threshold = options.threshold;
@@ -207,7 +208,13 @@ fn heading(model: &Model, session: Option<&Session>) -> Vec<String> {
         .profile()
         .and_then(|it| Some((it, it.events.get(model.event())?)))
     else {
-        return vec!["waiting for samples".into()];
+        let why = session.and_then(|it| it.recording()?.diagnosis());
+        return vec![match why {
+            Some(why) if why.cause == Cause::NotSampled => {
+                "the kernel's own measurement only counts; quit, and replace it with -e".into()
+            }
+            _ => "waiting for samples".into(),
+        }];
     };
     let mut state = vec![
         if model.accumulate {

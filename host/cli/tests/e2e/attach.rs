@@ -1,9 +1,11 @@
 //! Kernels that the tool did not boot, over each kind of line, good and bad.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{ErrorKind, Read, Write};
 use std::net::TcpListener;
+use std::os::unix::net::UnixListener;
 use std::process::Command;
+use std::time::Duration;
 
 use crate::support::bench::{Adapter, Board, Cable, Fault};
 use crate::support::profile::Report;
@@ -89,6 +91,29 @@ fn a_kernel_that_only_transmits_is_listened_to() {
     let report = Report::of(&sandbox, "barepmc.data");
     assert_ne!(report.0["events"][0]["name"], "branches");
     report.assert_split(1.0);
+}
+
+#[test]
+fn nothing_is_typed_into_a_boot_menu() {
+    let sandbox = Sandbox::new();
+    let listener = UnixListener::bind(sandbox.path("menu")).unwrap();
+    let tool = sandbox.spawn(&mut record(&sandbox, "--unix menu -e instructions -l 1"));
+    let mut line = listener.accept().unwrap().0;
+    line.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
+    // GRUB's countdown, which the tool joins after the menu was drawn.
+    for left in (1..=4).rev() {
+        write!(
+            line,
+            "\x1b[22;1H  executed automatically in {left}s.  \x1b[5;78H"
+        )
+        .unwrap();
+        let typed = line.read(&mut [0]).map_err(|error| error.kind());
+        assert_eq!(typed, Err(ErrorKind::WouldBlock));
+    }
+    // This kernel sends no frame until it is asked.
+    let board = Board::new(&sandbox, "line", "serve");
+    let _cable = Cable::new(line.into(), board.connect(), Fault::None);
+    tool.wait().succeeds().says("boot menu");
 }
 
 #[test]

@@ -108,6 +108,9 @@ fn each_fault_is_named_and_nothing_else_is() {
 #[test]
 fn no_pmu_is_a_failure_and_no_crash() {
     assert_eq!(failures(&check("--cpu none", 1)), ["- presence no-pmu"]);
+    // Every target names a workload, which the self-test replaces.
+    let named = Sandbox::new().run("check --demo split --cpu none");
+    named.exits(1).says("no-pmu");
 }
 
 #[test]
@@ -184,6 +187,15 @@ fn a_bad_cable_is_named() {
     check_late(Fault::SevenBits, "--text-safe", 0);
     let deaf = check_late(Fault::TransmitOnly, "", 1);
     assert_eq!(failures(&deaf), ["- to-board transmit-only"]);
+}
+
+#[test]
+fn a_kernel_without_the_self_test_is_not_waited_for_in_silence() {
+    let sandbox = Sandbox::new();
+    crate::run::make(&sandbox, "exit-130.elf").succeeds();
+    let check = |words| sandbox.run(&format!("check --cpu none --qemu exit-130.elf {words}"));
+    check("").exits(1).says("has no self-test in it");
+    check("--wait 7").exits(1).says("waiting for a self-test");
 }
 
 #[test]

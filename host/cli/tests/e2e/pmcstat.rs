@@ -73,6 +73,7 @@ fn a_log_has_the_period_that_was_asked_for_and_converts_to_every_profile() {
 
     let line = "-R out -e -g -D there -M - -I -z 1 -f threshold=50 -G - -o text -v";
     let outcome = pmcstat(&sandbox, line).succeeds().says("#samples/total");
+    let outcome = outcome.says("-e has no effect");
     assert!(outcome.stdout.is_empty() && bytes("there") == bytes("native"));
     assert!(read("text").contains("three_quarters+0x") && read("text").contains(gmon));
     assert!(!read("text").contains("one_quarter"));
@@ -83,6 +84,8 @@ fn a_log_has_the_period_that_was_asked_for_and_converts_to_every_profile() {
         .prints("sample event=0");
     pmcstat(&sandbox, "-R out -G - -o out").exits(2);
     assert_eq!(Report::of(&sandbox, "out").own("three_quarters"), big);
+    let idle = pmcstat(&sandbox, "-R out -T -U -f skiplink=1").succeeds();
+    idle.says("-U has no effect").says("skiplink has no effect");
 }
 
 #[test]
@@ -185,6 +188,16 @@ fn top_hides_what_is_under_its_threshold() {
             .stdout
             .contains("one_quarter")
     );
+}
+
+#[test]
+fn a_measurement_outlives_a_profile_that_cannot_be_written() {
+    let sandbox = Sandbox::new();
+    let line = "pmcstat --demo split --cpu core2 -S instructions -G absent/graph";
+    let running = sandbox.spawn(sandbox.barepmc(line).env("TMPDIR", sandbox.path("")));
+    let outcome = running.wait().exits(1).says("cannot write absent/graph");
+    let kept = outcome.stderr.split_once("kept for -R, as ").unwrap().1;
+    Report::of(&sandbox, kept.lines().next().unwrap()).assert_split(1.5);
 }
 
 #[test]

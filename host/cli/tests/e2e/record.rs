@@ -286,3 +286,14 @@ fn a_disk_boots_and_a_kernel_without_the_driver_is_named_as_such() {
     let outcome = sandbox.run("record --cpu none --qemu a:disk").exits(1);
     outcome.says("the kernel exited with 0x10 before anything was measured: nothing");
 }
+
+#[test]
+fn an_earlier_recording_is_kept_behind_a_link_too() {
+    let sandbox = Sandbox::new();
+    fs::write(sandbox.path("monday"), "earlier").unwrap();
+    std::os::unix::fs::symlink("monday", sandbox.path("latest")).unwrap();
+    let line = "record --demo split --cpu core2 --port com2 -o latest";
+    sandbox.run(line).succeeds();
+    assert_eq!(fs::read(sandbox.path("monday.old")).unwrap(), b"earlier");
+    Report::of(&sandbox, "monday").assert_split(1.5);
+}

@@ -83,6 +83,21 @@ fn tasks_are_selected_by_name_with_their_descendants() {
         count(&all["totals"][0])
     );
 
+    // A selection that happens to take every task still leaves out what ran in none.
+    let every = stat("-t . -o every.data");
+    assert_eq!(
+        sandbox.run("stat every.data --json").succeeds().json(),
+        every
+    );
+    sandbox
+        .run("stat every.data --per-cpu")
+        .succeeds()
+        .says("not by CPU");
+    sandbox
+        .run("stat every.data --smp 2")
+        .exits(2)
+        .says("--smp is for measuring");
+
     let nobody = "stat -e instructions --demo tasks --append rounds=1 --cpu core2 -t nobody";
     sandbox.run(nobody).exits(1).says("no task matched");
 }

@@ -10,12 +10,12 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::bail;
-use barepmc_wire::check::{CHECK, SWEEP};
+use barepmc_wire::check::{BEGIN, CHECK, SWEEP};
 
 use self::report::{Finding, Status};
 use self::talk::Talk;
-use crate::target::{Target, TargetOptions};
-use crate::{exit, term};
+use crate::target::{Kind, Target, TargetOptions};
+use crate::{exit, term, values};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -32,6 +32,10 @@ const TRIES: usize = 3;
 /// Test a board's counters and its serial line
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
+#[command(override_usage = "barepmc check [OPTIONS] TARGET [-- QEMU-ARGS]")]
+#[command(mut_arg("demo", |demo| demo.help("Boot the demo kernel in QEMU, and run its self-test in place of a workload")))]
+#[command(mut_arg("listen", |listen| listen.help("Send nothing, and wait for the report that a boot gives")))]
+#[command(mut_arg("elfs", |elfs| elfs.hide(true)))]
 pub struct Args {
     /// Also try every event in the CPU's table
     #[arg(long, conflicts_with = "listen")]
@@ -42,9 +46,9 @@ pub struct Args {
     /// Show the passes of every CPU, not only of the first
     #[arg(short, long, conflicts_with = "json")]
     verbose: bool,
-    /// Seconds to wait for each word from the self-test [default: 30, or 120 in QEMU]
-    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
-    wait: Option<u32>,
+    /// Give up if the self-test is silent for this long [default: 30, or 120 in QEMU]
+    #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
+    wait: Option<Duration>,
     #[command(flatten)]
     target: TargetOptions,
     /// More arguments for QEMU
@@ -54,26 +58,19 @@ pub struct Args {
 
 pub fn run(mut args: Args) -> anyhow::Result<()> {
     args.target.qemu_arguments = std::mem::take(&mut args.qemu_arguments);
-    match args.target.demo.as_deref() {
-        None => {}
-        // A bare --demo stands for `mix`.
-        Some("mix" | CHECK) => {
-            args.target.demo = Some(if args.sweep { SWEEP } else { CHECK }.into());
-        }
-        Some(other) => {
-            return Err(exit::usage(format!(
-                "the self-test runs no workload\nhelp: write --demo without `{other}`"
-            )));
-        }
+    if let Some(workload) = &mut args.target.demo {
+        *workload = if args.sweep { SWEEP } else { CHECK }.into();
     }
     let target = Target::open(&args.target)?;
-    let seconds = args
-        .wait
-        .unwrap_or(if target.is_booted() { 120 } else { 30 });
-    let findings = examine(
-        Talk::new(target, Duration::from_secs(seconds.into())),
-        &args,
-    )?;
+    if args.wait.is_none() && lacks_self_test(&target, &args.target) {
+        bail!(
+            "{} has no self-test in it\n\
+             help: call SelfTest::serve in it, or check with --demo; if it loads or unpacks one, pass --wait",
+            target.name
+        );
+    }
+    let usual_wait = Duration::from_secs(if target.is_booted() { 120 } else { 30 });
+    let findings = examine(Talk::new(target, args.wait.unwrap_or(usual_wait)), &args)?;
 
     let mut out = term::stdout();
     let printed = if args.json {
@@ -90,6 +87,16 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
         return Err(exit::verdict(format!("the self-test failed: {causes}")));
     }
     Ok(printed?)
+}
+
+/// Whether QEMU loaded an ELF file that could never begin a report.
+fn lacks_self_test(target: &Target, options: &TargetOptions) -> bool {
+    let kernel = options
+        .qemu
+        .as_ref()
+        .filter(|_| target.kind == Kind::Kernel);
+    let bytes = kernel.and_then(|path| std::fs::read(path).ok());
+    bytes.is_some_and(|bytes| bytes.starts_with(b"\x7fELF") && talk::find(&bytes, BEGIN).is_none())
 }
 
 /// Gets the kernel's findings, and adds those about the line.
@@ -133,7 +140,6 @@ fn count(findings: &[Finding], status: Status) -> usize {
 
 fn print_json(out: &mut impl Write, findings: &[Finding]) -> io::Result<()> {
     let document = serde_json::json!({
-        "version": 1,
         "ok": count(findings, Status::Fail) == 0,
         "passed": count(findings, Status::Ok),
         "failed": count(findings, Status::Fail),

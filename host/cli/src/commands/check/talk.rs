@@ -13,6 +13,7 @@ use crate::term;
 const LONGEST_LINE: usize = 2 * Pattern::LENGTH;
 /// A kernel that has prompted this often since a command was sent did not get it.
 const PROMPTS_UNHEARD: usize = 3;
+const SLOW_TO_SPEAK: Duration = Duration::from_secs(5);
 
 /// What a kernel said.
 enum Said {
@@ -31,9 +32,11 @@ pub struct Talk {
     /// When the self-test last said anything.
     heard: Instant,
     expects_pattern: bool,
+    /// Whether the self-test has spoken, or the user has been told of the wait for it.
+    is_announced: bool,
 }
 
-fn find(bytes: &[u8], text: &str) -> Option<usize> {
+pub fn find(bytes: &[u8], text: &str) -> Option<usize> {
     (bytes.windows(text.len())).position(|window| window == text.as_bytes())
 }
 
@@ -46,6 +49,7 @@ impl Talk {
             unread: Vec::new(),
             heard: Instant::now(),
             expects_pattern: false,
+            is_announced: false,
         }
     }
 
@@ -139,6 +143,14 @@ impl Talk {
             if self.heard.elapsed() > self.patience {
                 return Err(self.gave_up(&format!("no word in {:?}", self.patience)));
             }
+            if self.heard.elapsed() > SLOW_TO_SPEAK
+                && !std::mem::replace(&mut self.is_announced, true)
+            {
+                let (name, limit) = (&self.target.name, self.patience);
+                term::note(format!(
+                    "waiting for a self-test on {name}, for up to {limit:?} (--wait changes that)"
+                ));
+            }
             match self.target.receive(Duration::from_millis(100)) {
                 Input::Bytes(bytes) => self.unread.extend(bytes),
                 Input::Nothing => {}
@@ -193,10 +205,11 @@ impl Talk {
         let line = String::from_utf8_lossy(&bytes);
         if line.contains(READY) {
             self.reports.close();
+            self.is_announced = true;
             return Ok(Some(Said::Prompt));
         }
         if self.reports.push(&line)? {
-            self.heard = Instant::now();
+            (self.heard, self.is_announced) = (Instant::now(), true);
         } else if !line.is_empty() && !line.contains(|c: char| c.is_control() || c == '\u{FFFD}') {
             // A boot menu's escape sequences and a profiler's frames would tell nobody anything.
             term::console_line(&line);

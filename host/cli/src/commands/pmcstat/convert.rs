@@ -10,7 +10,7 @@ use barepmc_profile::internal::format::{addresses, callgrind};
 
 use crate::commands::{export, report};
 use crate::reading::{self, By, Naming, Selection, Symbols};
-use crate::term;
+use crate::{term, values};
 
 /// A setting of `-f`.
 #[derive(Clone, Copy)]
@@ -19,11 +19,11 @@ enum Tuning {
     SkipLink,
 }
 
-fn tuning(text: &str) -> Result<Tuning, String> {
+fn tuning(text: &str) -> Result<Tuning, &'static str> {
     match text.split_once('=') {
-        Some(("threshold", value)) => reading::percentage(value).map(Tuning::Threshold),
+        Some(("threshold", value)) => values::percentage(value).map(Tuning::Threshold),
         Some(("skiplink", "0" | "1")) => Ok(Tuning::SkipLink),
-        _ => Err("expected threshold=PERCENT, skiplink=0 or skiplink=1".into()),
+        _ => Err("write threshold=PERCENT, skiplink=0 or skiplink=1"),
     }
 }
 
@@ -82,6 +82,17 @@ impl Conversions {
     pub fn any(&self) -> bool {
         let files = [&self.graph, &self.callgrind, &self.addresses, &self.chains];
         self.gprof || files.iter().any(|path| path.is_some())
+    }
+
+    /// Why each of these options that was given has no effect.
+    pub fn idle_options(&self) -> impl Iterator<Item = &'static str> {
+        let skips_links = self.tunings.iter().any(|it| matches!(it, Tuning::SkipLink));
+        let wide = self
+            .wide
+            .then_some("-e has no effect: the files of -g never saturate");
+        wide.into_iter().chain(skips_links.then_some(
+            "-f skiplink has no effect: -T shows one level of callers at a time, and -G all",
+        ))
     }
 
     pub fn symbols(&self, elfs: &[PathBuf]) -> Symbols {

@@ -4,7 +4,8 @@ use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
 use crate::counts::ColumnStyle;
-use crate::session::{CpuList, Settings};
+use crate::session::Settings;
+use crate::values::CpuList;
 
 /// Each option's letter, the name of its value if it takes one, and its help.
 #[rustfmt::skip]
@@ -36,9 +37,10 @@ pub struct Counter {
 pub struct Counters {
     pub list: Vec<Counter>,
     /// The last `-c`, which also filters a log.
-    pub cpus: Vec<usize>,
+    pub cpus: Vec<u16>,
     /// The options that stand after every counter that they could have changed.
     pub idle: Vec<char>,
+    pub has_user_chains: bool,
 }
 
 #[derive(Default)]
@@ -60,8 +62,11 @@ impl Counters {
                 'W' => now.style.switches ^= true,
                 'd' => now.descendants ^= true,
                 'N' => now.flat ^= true,
-                'U' => continue,
-                'c' => counters.cpus = value.parse::<CpuList>().map_err(|it| invalid(&it))?.0,
+                'U' => {
+                    counters.has_user_chains = true;
+                    continue;
+                }
+                'c' => counters.cpus = value.parse::<CpuList>().map_err(invalid)?.0,
                 'n' => {
                     let period = value.parse().ok().filter(|&period| period != 0);
                     now.period = Some(period.ok_or_else(|| invalid("write a count above 0"))?);
@@ -178,7 +183,7 @@ mod tests {
         let settings: Vec<_> = (counters.iter().map(|it| &it.settings))
             .map(|it| (it.period, it.depth != 0, &it.cpus[..], it.per_task))
             .collect();
-        let expected: [(_, _, &[usize], _); 4] = [
+        let expected: [(_, _, &[u16], _); 4] = [
             (None, true, &[], false),
             (Some(99), false, &[0, 2], false),
             (Some(99), false, &[], true),

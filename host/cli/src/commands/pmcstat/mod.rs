@@ -2,27 +2,22 @@
 
 mod convert;
 mod counters;
+mod measure;
+mod replay;
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, bail};
-use barepmc_events::Catalog;
-use barepmc_profile::internal::SymbolOptions;
-use barepmc_profile::internal::recording::{Cause, Recording};
-use barepmc_wire::Mode;
+use anyhow::Context;
 
-use super::{dump, list, record};
-use crate::counts::{ColumnStyle, Columns};
+use super::list;
 use crate::reading::Selection;
-use crate::session::{self, Checked, EventRequest, Finished, Limits, Output, Plan, Session};
-use crate::target::{Target, TargetOptions};
-use crate::top::{self, TopOptions};
-use crate::{exit, term};
+use crate::target::TargetOptions;
+use crate::{exit, term, values};
 use convert::Conversions;
 use counters::Counters;
 
@@ -46,10 +41,10 @@ pub struct Args {
     #[arg(short = 'i', value_name = "ID")]
     thread: Option<u64>,
     /// The time between rows of counts, or refreshes of -T
-    #[arg(short = 'w', value_name = "SECONDS", default_value = "5", value_parser = session::parse_seconds)]
+    #[arg(short = 'w', value_name = "SECONDS", default_value = "5", value_parser = values::seconds)]
     interval: Duration,
     /// Stop after this long
-    #[arg(short = 'l', value_name = "SECONDS", value_parser = session::parse_seconds)]
+    #[arg(short = 'l', value_name = "SECONDS", value_parser = values::seconds)]
     duration: Option<Duration>,
     /// Show a live profile
     #[arg(short = 'T')]
@@ -76,7 +71,7 @@ pub struct Args {
     #[arg(short = 'q', action = clap::ArgAction::Count)]
     quieter: u8,
     /// Give up if the kernel has not answered after this long [default: 10 to 60, by target]
-    #[arg(long, value_name = "SECONDS", value_parser = session::parse_seconds)]
+    #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
     wait: Option<Duration>,
     /// A host command, for whose run the measurement lasts. After `--`, arguments for QEMU may come
     /// first, with a second `--` before the command
@@ -106,6 +101,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             "-R, -L and -u measure nothing\nhelp: leave out -s, -S, -p and -P",
         ));
     }
+    args.explain_idle_options();
     if lists {
         args.redirect_output()?;
         let pmu = args.target.machine.cpu.iter();
@@ -160,235 +156,19 @@ impl Args {
         Ok(())
     }
 
-    fn replay(&self, log: &Path) -> anyhow::Result<()> {
-        let selection = Selection {
-            cpus: self.counters.cpus.iter().map(|&cpu| cpu as u16).collect(),
-            tasks: self.task_specs(),
-            ..Selection::default()
-        };
-        let converts = self.conversions.any() || self.top;
-        if !(converts || selection.cpus.is_empty() && selection.tasks.is_empty()) {
-            return Err(exit::usage(
-                "with -R, the options -c, -i and -t filter a profile\nhelp: add -G, -F, -T, -a, -g or -m",
-            ));
-        }
-        self.redirect_output()?;
-        if let Some(destination) = &self.log {
-            copy_log(log, destination)?;
-        }
-        match (converts, &self.log) {
-            (true, _) => self.convert(log, &selection, self.top),
-            (false, None) => print_log(log),
-            (false, Some(_)) => Ok(()),
-        }
-    }
-
     fn task_specs(&self) -> Vec<String> {
         let thread = self.thread.map(|id| id.to_string());
         self.tasks.iter().cloned().chain(thread).collect()
     }
 
-    fn has(&self, mode: Mode) -> bool {
-        self.counters.list.iter().any(|it| it.settings.mode == mode)
-    }
-
-    fn plan(&self) -> anyhow::Result<Checked> {
-        let counters = &self.counters.list;
-        let of_tasks = || counters.iter().filter(|it| it.settings.per_task);
-        let has_per_task = of_tasks().next().is_some();
-        let descendants = of_tasks().any(|it| it.descendants);
-        let converts = self.conversions.any();
-        let mistakes = [
-            (
-                counters.is_empty(),
-                "there is nothing to measure\nhelp: name an event with -s, -S, -p or -P, or a log with -R",
-            ),
-            (
-                !has_per_task && (!self.tasks.is_empty() || self.thread.is_some() && !converts),
-                "-t and -i choose the tasks of -p and -P\nhelp: use one of those in place of -s or -S",
-            ),
-            (
-                of_tasks().any(|it| it.descendants != descendants),
-                "-d must be the same for each -p and -P, since they share one set of tasks\nhelp: put it before the first",
-            ),
-            (
-                (converts || self.top) && !self.has(Mode::Sample),
-                "a profile needs samples\nhelp: name an event with -S or -P, or a log with -R",
-            ),
-            (
-                self.top && self.has(Mode::Count),
-                "-T shows only samples\nhelp: leave out -s and -p",
-            ),
-            (
-                self.log.as_ref().is_some_and(|log| log == "-")
-                    && (self.top || converts || self.has(Mode::Count) || self.output.is_some()),
-                "standard output cannot take both the log and results\nhelp: give -O a file",
-            ),
-        ];
-        if let Some((_, message)) = mistakes.iter().find(|(made, _)| *made) {
-            return Err(exit::usage(message));
-        }
-        for letter in &self.counters.idle {
-            term::warn(format!(
-                "-{letter} has no effect: it must come before a counter that it applies to"
-            ));
-        }
-        let tasks = Some(self.task_specs()).filter(|_| has_per_task);
-        if tasks.as_ref().is_some_and(Vec::is_empty) {
-            term::note("with no -t, -p and -P measure every task");
-        }
-        let request = |counter: &counters::Counter| EventRequest {
-            spec: Some(counter.spec.clone()),
-            settings: counter.settings.clone(),
-        };
-        let plan = Plan {
-            events: counters.iter().map(request).collect(),
-            tasks: tasks.unwrap_or_default(),
-            descendants,
-            log_switches: counters.iter().any(|it| it.style.switches),
-            interval: self.has(Mode::Count).then_some(self.interval),
-            ..Plan::default()
-        };
-        plan.check()
-    }
-
-    /// The style of each of the kernel's events. One option may name several.
-    fn styles(&self, kernel: &Recording) -> Vec<ColumnStyle> {
-        let (catalog, pmu) = (Catalog::new(), kernel.cpus().find_map(session::pmu_of));
-        let styles = self.counters.list.iter().flat_map(|counter| {
-            let events = catalog.resolve(&counter.spec, pmu);
-            std::iter::repeat_n(counter.style, events.map_or(1, |events| events.len()))
-        });
-        styles.collect()
-    }
-
-    fn measure(mut self) -> anyhow::Result<()> {
-        let command = self.target.take_trailing(std::mem::take(&mut self.words));
-        let plan = self.plan()?;
-        self.target.check()?;
-        let symbols = self.conversions.symbols(&self.target.elfs);
-        // A path that is wrong is best found before measuring.
-        symbols.symbolizer()?;
-        let scratch = tempfile::tempdir()?;
-        let log = (self.log.clone()).unwrap_or_else(|| scratch.path().join("log"));
-        let output = Output::prepare(&log)?;
-        self.redirect_output()?;
-
-        let ends_with_tasks = command.is_empty() && !plan.plan.tasks.is_empty();
-        let limits = Limits {
-            wait: self.wait,
-            duration: self.duration,
-            command,
-        };
-        let session = Session::start(Target::open(&self.target)?, plan, limits, Some(output))?;
-        if self.top {
-            let options = TopOptions {
-                interval: self.interval,
-                accumulate: false,
-                detail: self.conversions.detail(),
-                threshold: self.conversions.threshold().unwrap_or(0.0),
-            };
-            let symbols = SymbolOptions {
-                elfs: symbols.elfs,
-                search_roots: symbols.search_roots,
-                allow_mismatch: symbols.allow_mismatch,
-            };
-            top::run(session, symbols, &options)?;
-        } else {
-            self.watch(session, ends_with_tasks)?;
-        }
-
-        if self.conversions.any() {
-            if !log.is_file() {
-                bail!(
-                    "the log went to {}, so it cannot be read here\nhelp: use -R where it was collected",
-                    log.display()
-                );
-            }
-            let selection = Selection {
-                tasks: self.thread.iter().map(u64::to_string).collect(),
-                ..Selection::default()
-            };
-            self.convert(&log, &selection, false)
-        } else if self.log.is_none() && self.has(Mode::Sample) && !self.top {
-            print_log(&log)
-        } else {
-            Ok(())
-        }
-    }
-
-    fn conclude(&self, finished: &Finished) -> anyhow::Result<()> {
-        let diagnosis = finished.recording.diagnosis();
-        let no_samples = diagnosis.filter(|_| self.has(Mode::Sample));
-        if let (Some(log), None, false) = (&self.log, &no_samples, self.quieter > self.louder) {
-            return record::conclude(finished, &log.display().to_string());
-        }
-        finished.warn();
-        finished.verdict()?;
-        match no_samples {
-            // The log is right about an event that is rare, and has its count.
-            Some(why) if matches!(why.cause, Cause::TooShort | Cause::CountedNothing) => {
-                term::warn(format!("there are no samples: {why}"));
-            }
-            Some(why) => bail!("there are no samples: {why}"),
-            None => {}
-        }
-        Ok(())
-    }
-
-    /// Runs the session to its end, and prints counts as they come.
-    fn watch(&self, mut session: Session, ends_with_tasks: bool) -> anyhow::Result<()> {
-        let styles = session.recording().map(|kernel| self.styles(kernel));
-        let mut columns = Columns::new(term::stdout(), styles.unwrap_or_default());
-        let mut more = true;
-        while more {
-            more = session.step()?;
-            if let Some(recording) = session.recording() {
-                columns.update(recording)?;
-                if ends_with_tasks && have_all_exited(recording) {
-                    session.stop();
-                }
-            }
-            session.show_progress();
-        }
-        let finished = session.finish()?;
-        let tasks = finished.recording.tasks();
-        if !self.tasks.is_empty() && tasks.clone().all(|task| !task.selected) {
-            let names: Vec<_> = tasks.take(10).map(|task| term::safe(&task.name)).collect();
-            bail!(
-                "no task matched -t; the kernel's tasks include: {}",
-                names.join(", ")
-            );
-        }
-        self.conclude(&finished)?;
-        if self.has(Mode::Count) && columns.is_empty() {
-            bail!("no counts arrived\nhelp: the kernel must keep calling the pump");
-        }
-        Ok(())
-    }
-}
-
-fn have_all_exited(recording: &Recording) -> bool {
-    let mut selected = recording.tasks().filter(|task| task.selected).peekable();
-    selected.peek().is_some() && selected.all(|task| task.exited)
-}
-
-fn print_log(log: &Path) -> anyhow::Result<()> {
-    dump::run(parse_as([Path::new("--"), log])?)
-}
-
-fn copy_log(log: &Path, destination: &Path) -> anyhow::Result<()> {
-    if is_same_file(log, destination) {
-        return Err(exit::usage("-O and -R name the same file"));
-    }
-    let cannot_read = || format!("cannot read {}", log.display());
-    let mut input = File::open(log).with_context(cannot_read)?;
-    let mut output = Output::prepare(destination)?;
-    let mut bytes = vec![0; 1 << 16];
-    loop {
-        match input.read(&mut bytes).with_context(cannot_read)? {
-            0 => return Ok(()),
-            length => output.write(&bytes[..length])?,
-        }
+    /// Says why each option that FreeBSD needs, and that was given, is not needed here.
+    fn explain_idle_options(&self) {
+        let user_chains = self.counters.has_user_chains.then_some(
+            "-U has no effect: a chain goes on into ring 3 whenever the kernel gives the user's registers",
+        );
+        let idle = user_chains
+            .into_iter()
+            .chain(self.conversions.idle_options());
+        idle.for_each(term::warn);
     }
 }

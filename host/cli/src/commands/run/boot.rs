@@ -38,7 +38,7 @@ impl std::str::FromStr for Signal {
         let value = value.ok().filter(|&value| value < 0x80);
         value
             .map(Self::Exit)
-            .ok_or("expected a value from 0 to 0x7f, or `poweroff`")
+            .ok_or("write a value from 0 to 0x7f, or `poweroff`")
     }
 }
 

@@ -167,12 +167,13 @@ fn filters_and_groups_pick_out_the_right_samples() {
     };
     for (options, samples) in [
         ("-e cycles", 120),
-        ("--cpu 1", 400),
+        ("--cpus 1-3", 400),
+        ("-t 0x66", 400),
         ("-t ^big$", 600),
         ("-t 102 --ring 0", 300),
         ("--interrupts off", 100),
         ("--image kernel", 1000),
-        ("--from 0.0005 --to 0.0025", 400),
+        ("--from 0.0005 --to 2.5ms", 400),
     ] {
         assert_eq!(event(options)["samples"], samples, "{options}");
     }
@@ -189,7 +190,7 @@ fn filters_and_groups_pick_out_the_right_samples() {
         ])
     );
     assert_eq!(
-        groups("--every 0.002"),
+        groups("--interval 2ms"),
         json!([["0 s to 0.002 s", 600], ["0.002 s to 0.004 s", 400]])
     );
 }
@@ -205,21 +206,26 @@ fn an_empty_or_doubtful_report_says_why() {
         ),
         ("report -t nobody", 1, "big (101)"),
         ("report -t (", 2, "not a regular expression"),
-        ("report --cpu 7", 1, "passes the filters"),
+        ("report -C 7", 1, "passes the filters"),
         ("report --image net", 1, "its images are: kernel"),
         ("report --from 5", 1, "time range"),
         ("report --from 2 --to 1", 2, "later than"),
         ("report -f cold", 1, "no sampled function"),
         ("annotate barepmc.data cold", 1, "no sample was taken"),
         ("report --elf kernel.c", 1, "not an ELF file"),
-        ("report absent.data", 1, "absent.data"),
+        (
+            "report absent.data",
+            1,
+            "cannot read absent.data: No such file or directory\nhelp:",
+        ),
+        ("annotate hot", 2, "annotate barepmc.data hot"),
         ("report -o barepmc.data", 2, "cannot be the output"),
         (
             "export --format folded -o kernel",
             2,
             "cannot be the output",
         ),
-        ("export --format perf --title x", 2, "does not apply"),
+        ("export --format perf --title x", 2, "it is for flamegraph"),
     ] {
         known.run(options).exits(code).says(why);
     }
@@ -302,6 +308,8 @@ fn diff_compares_events_whatever_the_periods() {
             .read("diff.svg")
             .contains("hot (1,000 → 800 samples, +60.0%)")
     );
+    known.run("diff old new -o table").succeeds();
+    assert_eq!(known.read("table"), text);
     // One sample shows nothing, however far its share lies from the other run's.
     known.save("brief", known.stream(1000).sample(&hot, 1));
     let brief = known.run("diff old brief --normalize").succeeds().stdout;

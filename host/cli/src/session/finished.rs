@@ -1,0 +1,47 @@
+//! A measurement that is over, and how far it can be trusted.
+
+use anyhow::bail;
+use barepmc_profile::internal::recording::{Cause, Recording};
+
+use crate::target::GuestExit;
+use crate::term;
+
+/// What the demo kernel writes to `isa-debug-exit` when all went well.
+const DEMO_PASSED: u8 = 0x10;
+
+/// What a session gave.
+pub struct Finished {
+    /// The measurement, summed over the kernel's boots.
+    pub recording: Recording,
+    /// How QEMU ended, if the tool started it.
+    pub exit: Option<GuestExit>,
+    /// The size of the copy.
+    pub written: u64,
+    pub(super) is_demo: bool,
+    /// Whether the kernel's own measurement was left running.
+    pub(super) detached: bool,
+}
+
+impl Finished {
+    /// Shows everything that makes the result less than whole.
+    pub fn warn(&self) {
+        for warning in self.recording.warnings() {
+            if self.detached && warning.cause == Cause::CutShort {
+                term::note("detached; the kernel's own measurement goes on");
+            } else {
+                term::warn(warning);
+            }
+        }
+    }
+
+    /// Fails if the guest did something that puts the result in doubt.
+    pub fn verdict(&self) -> anyhow::Result<()> {
+        match self.exit {
+            Some(exit) if exit.is_failure() => bail!("{exit}"),
+            Some(exit @ GuestExit::Wrote(value)) if self.is_demo && value != DEMO_PASSED => {
+                bail!("the demo's workload failed: {exit}")
+            }
+            _ => Ok(()),
+        }
+    }
+}

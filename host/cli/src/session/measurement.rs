@@ -1,0 +1,367 @@
+//! A measurement in progress: its limits, the kernel's resets, and its orderly end.
+
+use std::ffi::OsString;
+use std::time::{Duration, Instant};
+
+use barepmc_profile::internal::recording::Recording;
+use barepmc_wire::{NoteKey, Request};
+
+use super::command::HostCommand;
+use super::link::{Link, Pending};
+use super::progress::Progress;
+use super::start::{Running, STOP_LIMIT, Starter};
+use super::{Checked, Finished, Output, notes};
+use crate::target::{Kind, Target};
+use crate::{interrupt, term};
+
+/// A kernel that has been quiet this long may have been reset, and is asked to describe itself.
+const PING_AFTER: Duration = Duration::from_secs(3);
+
+/// When a session gives up or ends, other than by Ctrl-C or the kernel's own doing.
+#[derive(Clone, Debug, Default)]
+pub struct Limits {
+    /// How long to wait for the kernel to answer. The default depends on the target.
+    pub wait: Option<Duration>,
+    pub duration: Option<Duration>,
+    /// A host program and its arguments. The measurement lasts as long as it runs.
+    pub command: Vec<OsString>,
+}
+
+enum Phase {
+    Measuring,
+    /// `Stop` was first sent at this time.
+    Stopping(Pending, Instant),
+    /// A last reading was asked for at this time, when there were this many.
+    Detaching(Pending, Instant, usize),
+    /// The stream's first `End` came at this time. Its second copy, and a guest's exit, may follow.
+    Closing(Instant),
+    Over,
+}
+
+/// A measurement in progress. Dropping it stops one that the tool started.
+pub struct Session {
+    link: Link,
+    plan: Checked,
+    limits: Limits,
+    running: Running,
+    boot: Option<u32>,
+    started: Instant,
+    phase: Phase,
+    command: Option<HostCommand>,
+    /// Whether the user's wish, rather than the kernel, ended it.
+    stopped: bool,
+    last_prompt: Instant,
+    progress: Progress,
+}
+
+impl Session {
+    /// Starts the measurement, or joins the kernel's own. `output` is untouched if that fails.
+    pub fn start(
+        target: Target,
+        plan: Checked,
+        limits: Limits,
+        output: Option<Output>,
+    ) -> anyhow::Result<Self> {
+        interrupt::catch();
+        let notes = notes::about(&target)?;
+        let mut link = Link::new(target);
+        let running = Starter {
+            link: &mut link,
+            plan: &plan,
+            wait: limits.wait,
+        }
+        .first()?;
+        let now = Instant::now();
+        let mut session = Self {
+            boot: link.heard.boot,
+            progress: Progress::new(link.heard.bytes),
+            link,
+            plan,
+            limits,
+            running,
+            started: now,
+            phase: Phase::Measuring,
+            command: None,
+            stopped: false,
+            last_prompt: now,
+        };
+        if let Some((program, arguments)) = session.limits.command.split_first() {
+            session.command = Some(HostCommand::spawn(program, arguments)?);
+        }
+        session.note_stream();
+        let tasks = &session.plan.plan.tasks;
+        if session.running.ours && !tasks.is_empty() {
+            let tasks = tasks.join("\n");
+            session.link.note(NoteKey::Tasks, tasks.as_bytes());
+        }
+        for (key, value) in notes {
+            session.link.note(key, &value);
+        }
+        if let Some(output) = output {
+            session.link.copy_to(output)?;
+        }
+        Ok(session)
+    }
+
+    pub fn target(&self) -> &Target {
+        &self.link.target
+    }
+
+    /// The measurement so far. After a reset it is that of the present boot.
+    pub fn recording(&self) -> Option<&Recording> {
+        self.link.capture.stream(self.running.stream)
+    }
+
+    /// Whether counters are still meant to be running.
+    pub fn is_measuring(&self) -> bool {
+        matches!(self.phase, Phase::Measuring)
+    }
+
+    /// Whether a limit, a signal or [`Session::stop`] ended it, rather than the kernel.
+    pub fn was_stopped(&self) -> bool {
+        self.stopped
+    }
+
+    /// Takes in what has arrived, within about 50 ms. Gives `false` once there will be no more.
+    pub fn step(&mut self) -> anyhow::Result<bool> {
+        self.link.poll()?;
+        self.progress.update(self.link.heard.bytes);
+        if self.link.heard.closed {
+            self.phase = Phase::Over;
+        }
+        if interrupt::take() {
+            match self.phase {
+                Phase::Measuring => self.stop(),
+                _ => self.phase = Phase::Over,
+            }
+        }
+        self.follow_own();
+        let ended = self.recording().is_some_and(Recording::ended);
+        let readings = self.readings();
+        let patience = self.patience_at_end();
+        let quiet = self.link.heard.quiet();
+        match &mut self.phase {
+            Phase::Measuring | Phase::Stopping(..) | Phase::Detaching(..) if ended => {
+                self.phase = Phase::Closing(Instant::now())
+            }
+            Phase::Measuring => self.measure(quiet),
+            Phase::Stopping(stop, since) => {
+                self.link.press(stop);
+                let unanswered = self.link.heard.reply.is_none() && since.elapsed() > 3 * patience;
+                if quiet.min(since.elapsed()) > patience
+                    || unanswered
+                    || since.elapsed() > STOP_LIMIT
+                {
+                    term::warn(
+                        "the kernel did not end its stream when asked; it may have hung, or only transmit",
+                    );
+                    self.phase = Phase::Over;
+                }
+            }
+            Phase::Detaching(read, since, before) => {
+                self.link.press(read);
+                if readings > *before || since.elapsed() > patience {
+                    self.phase = Phase::Over;
+                }
+            }
+            &mut Phase::Closing(since) => {
+                if self.has_closed(since, quiet) {
+                    self.phase = Phase::Over;
+                }
+            }
+            Phase::Over => {}
+        }
+        Ok(!matches!(self.phase, Phase::Over))
+    }
+
+    fn readings(&self) -> usize {
+        self.recording().map_or(0, |it| it.readings().len())
+    }
+
+    /// How long a kernel may be silent after a last request.
+    fn patience_at_end(&self) -> Duration {
+        Duration::from_secs(match self.link.heard.answers {
+            false => 1,
+            // A guest on a busy host can stall for long.
+            true if self.link.target.kind != Kind::Serial => 10,
+            true => 4,
+        })
+    }
+
+    fn measure(&mut self, quiet: Duration) {
+        if self
+            .limits
+            .duration
+            .is_some_and(|limit| self.started.elapsed() >= limit)
+            || self.command.as_mut().is_some_and(HostCommand::has_ended)
+        {
+            return self.stop();
+        }
+        if self.link.heard.boot != self.boot {
+            return self.survive_reset();
+        }
+        let since_prompt = self.last_prompt.elapsed();
+        // The kernel times readings itself only if it was asked to and knows its clock's rate.
+        let self_timed = self.running.ours
+            && self
+                .recording()
+                .is_some_and(|it| it.ticks_per_second().is_some());
+        let request = match self.plan.plan.interval {
+            _ if !self.running.answers => return,
+            Some(interval) if !self_timed && since_prompt >= interval => Request::Read,
+            _ if self.link.heard.menu.is_up() => return,
+            _ if !self.link.target.is_booted() && quiet.min(since_prompt) > PING_AFTER => {
+                Request::Describe
+            }
+            _ => return,
+        };
+        self.last_prompt = Instant::now();
+        self.link.send_once(request);
+    }
+
+    /// A kernel that measures by itself may go on to another measurement.
+    fn follow_own(&mut self) {
+        let Some(newest) = self.link.capture.current().map(Recording::stream) else {
+            return;
+        };
+        if !self.running.ours
+            && !self.stopped
+            && newest != self.running.stream
+            && !self.link.heard.closed
+        {
+            self.running.stream = newest;
+            self.phase = Phase::Measuring;
+        }
+    }
+
+    fn survive_reset(&mut self) {
+        let was_known = self.boot.is_some();
+        self.boot = self.link.heard.boot;
+        if !was_known {
+            return;
+        }
+        term::warn("the target was reset; what it sent before is kept");
+        if self.running.ours {
+            match (Starter {
+                link: &mut self.link,
+                plan: &self.plan,
+                wait: self.limits.wait,
+            })
+            .again()
+            {
+                Ok(running) => {
+                    self.running = running;
+                    self.note_stream();
+                    term::note("measuring again");
+                }
+                Err(error) => {
+                    term::warn(format!("{error:#}"));
+                    self.phase = Phase::Over;
+                }
+            }
+        }
+    }
+
+    fn note_stream(&mut self) {
+        if self.running.ours {
+            self.link
+                .note(NoteKey::Stream, &self.running.stream.to_le_bytes());
+        }
+    }
+
+    fn has_closed(&self, since: Instant, quiet: Duration) -> bool {
+        let both_ends = self.link.heard.ends.1 >= 2;
+        let linger = match self.link.target.kind {
+            _ if self.stopped => 0,
+            // It exits by itself, and says how its workload went.
+            Kind::Demo => 30,
+            // It may exit, or start another measurement.
+            _ if self.link.target.is_booted() || !self.running.ours => 1,
+            _ => 0,
+        };
+        let waited = since.elapsed();
+        waited >= Duration::from_secs(linger) && (both_ends || quiet > Duration::from_secs(2))
+            || waited > STOP_LIMIT
+    }
+
+    /// Asks the kernel to end the measurement. Go on stepping, for the last results.
+    ///
+    /// A kernel's own measurement is left running, unless the kernel ends with the tool.
+    pub fn stop(&mut self) {
+        if !self.is_measuring() {
+            return;
+        }
+        self.stopped = true;
+        self.command = None;
+        let may_stop = self.running.ours || self.running.answers && self.link.target.is_booted();
+        self.phase = if may_stop {
+            Phase::Stopping(self.link.begin(Request::Stop), Instant::now())
+        } else if self.running.answers {
+            Phase::Detaching(
+                self.link.begin(Request::Read),
+                Instant::now(),
+                self.readings(),
+            )
+        } else {
+            Phase::Over
+        };
+    }
+
+    /// The line's use over the last second.
+    pub fn line_use(&self) -> String {
+        self.progress.line_use(self.target().baud)
+    }
+
+    /// Draws the status line, if it is due.
+    pub fn show_progress(&mut self) {
+        // A host command has the terminal to itself.
+        if self.command.is_none() && self.progress.is_due() {
+            let (recording, baud) = (self.recording(), self.target().baud);
+            self.progress.show(recording, baud, self.is_measuring());
+        }
+    }
+
+    /// Steps to the end, showing progress.
+    pub fn run(mut self) -> anyhow::Result<Finished> {
+        while self.step()? {
+            self.show_progress();
+        }
+        self.finish()
+    }
+
+    /// Closes the recording and the target.
+    pub fn finish(mut self) -> anyhow::Result<Finished> {
+        self.stop();
+        while self.step()? {
+            self.show_progress();
+        }
+        term::clear_status();
+        self.link.close()?;
+        let patience = Duration::from_secs(if self.link.heard.closed { 10 } else { 0 });
+        let exit = self.link.target.finish(patience);
+        if !self.recording().is_some_and(Recording::ended) && self.link.heard.closed {
+            match exit {
+                Some(exit) => term::warn(format!("{exit} in mid-measurement")),
+                None => term::warn(format!(
+                    "{} closed in mid-measurement",
+                    self.link.target.name
+                )),
+            }
+        }
+        Ok(Finished {
+            recording: std::mem::take(&mut self.link.capture).into_recording()?,
+            exit,
+            written: self.link.output().map_or(0, Output::written),
+            is_demo: self.link.target.kind == Kind::Demo,
+            detached: self.stopped && !self.running.ours && exit.is_none(),
+        })
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if self.is_measuring() && self.running.ours && !self.link.target.is_booted() {
+            self.link.send_once(Request::Stop);
+        }
+    }
+}
