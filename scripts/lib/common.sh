@@ -7,6 +7,10 @@ shopt -s inherit_errexit nullglob
 # shellcheck source=scripts/lib/env.sh
 source "$(dirname "${BASH_SOURCE[0]}")/env.sh"
 
+# The crates that others may depend on.
+# shellcheck disable=SC2034 # The scripts read it.
+LIBRARY_CRATES=(barepmc-events barepmc-wire barepmc-vpmu barepmc barepmc-profile)
+
 say() {
     printf '%s: %s\n' "${0##*/}" "$*" >&2
 }
@@ -57,6 +61,11 @@ bare_workspaces() {
     for manifest in "$BAREPMC_ROOT"/{firmware,firmware/examples,qemu/guests}/*/Cargo.toml; do
         if grep -q '^\[workspace\]' "$manifest"; then dirname "${manifest#"$BAREPMC_ROOT/"}"; fi
     done
+}
+
+# Builds the workspace's programs as the tests do, so that nothing is compiled twice.
+build_debug_programs() {
+    cargo test --locked --workspace --no-run --quiet
 }
 
 # choose 'NAME...' [ARG...]: sets $chosen to the arguments, each one of the names, or else to all names.
