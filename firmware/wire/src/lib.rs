@@ -16,6 +16,7 @@ pub mod frame;
 mod record;
 mod request;
 mod sample;
+mod stack;
 
 pub use cpu::{CoreKind, Cpu, NoPmu, Scheme, Source, Vendor};
 pub use error::Error;
@@ -25,7 +26,8 @@ pub use record::{
     Task,
 };
 pub use request::{Request, Start, Transition};
-pub use sample::{NodeKind, Sample, StackNode, WalkEnd};
+pub use sample::Sample;
+pub use stack::{NodeKind, StackNode, WalkEnd};
 
 /// The format version, which opens every frame.
 pub const VERSION: u8 = 1;

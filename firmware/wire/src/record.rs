@@ -145,6 +145,8 @@ pub struct Measurement {
     /// Whether its samples come from a maskable tick, which cannot see code that runs with
     /// interrupts off.
     pub maskable: bool,
+    /// Whether tasks were chosen by id or by name. If not, per-task events measure every task.
+    pub selects_tasks: bool,
 }
 
 /// An ELF file in memory.

@@ -113,6 +113,28 @@ fn a_sample_has_its_documented_layout() {
 }
 
 #[test]
+fn a_stack_node_has_its_documented_layout() {
+    let bytes = |id, parent, address| {
+        let node = StackNode {
+            id,
+            parent,
+            address,
+            kind: 0x42,
+        };
+        node.to_record(&mut [0; _]).to_vec()
+    };
+    assert_eq!(
+        bytes(300, 298, 0x10_0000),
+        [1, 0xAC, 2, 2, 0x80, 0x80, 0x80, 1, 0x42]
+    );
+    assert_eq!(bytes(1, 0, u64::MAX), [1, 1, 1, 1, 0x42]);
+    assert_eq!(
+        bytes(u32::MAX, 0, 1 << 63).len(),
+        StackNode::MAX_RECORD_SIZE
+    );
+}
+
+#[test]
 fn node_kinds_survive_packing() {
     let kinds: Vec<_> = (0..=255)
         .filter_map(|byte| Some((byte, NodeKind::unpack(byte)?)))
@@ -157,7 +179,7 @@ fn the_largest_of_every_record_and_request_fits_a_frame() {
             first: b, count: b, vendor: Vendor::Other, family: b, model: a, stepping: a, core: CoreKind::Small, hypervisor: true,
             emulated: true, scheme: Ok(Scheme::Intel(a)), counters: d, held: d, width: a, can_sample: true,
         }),
-        Record::Measurement(Measurement { source: Source::Timer, events: a, started: d, maskable: true }),
+        Record::Measurement(Measurement { source: Source::Timer, events: a, started: d, maskable: true, selects_tasks: true }),
         Record::Event { index: a, config: config.clone() },
         Record::Image(Image { task: c, kernel: true, start: d, end: d, loaded: d, name: name(), build_id: [a; 32].into() }),
         Record::Task(Task { serial: c, id: d, parent: c, spawned: d, name: truncated(&long), selected: true, exited: true }),
@@ -202,11 +224,14 @@ proptest! {
     }
 
     #[test]
-    fn samples_and_nodes_have_one_size(fields: (u32, u32, u32, u16, u16, u8), address: u64, shift in 0..32_u32) {
+    fn samples_have_one_size_and_the_quick_encoders_agree_with_postcard(fields: (u32, u32, u32, u16, u16, u8), address: u64, shift in 0..32_u32) {
         let (stack, task, time, overflows, cpu_and_stretch, context) = fields;
         let sample = Sample { stack: stack >> shift, task: task >> shift, time, overflows, cpu_and_stretch, context };
-        let node = StackNode { id: stack >> shift, parent: task >> shift, address: address >> (2 * shift), kind: context };
-        prop_assert_eq!([encoded(&Record::Sample(sample)).len(), encoded(&Record::StackNode(node)).len()], [18; 2]);
+        let node = StackNode { id: stack >> shift, parent: task >> shift, address: (address as i64 >> (2 * shift)) as u64, kind: context };
+        prop_assert_eq!(encoded(&Record::Sample(sample)), sample.to_record());
+        let mut bytes = [0; StackNode::MAX_RECORD_SIZE];
+        prop_assert_eq!(encoded(&Record::StackNode(node)), node.to_record(&mut bytes));
+        fits_and_returns(Record::StackNode(node));
     }
 
     #[test]

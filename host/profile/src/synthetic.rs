@@ -321,6 +321,7 @@ impl Builder {
                 events: self.events.len() as u8,
                 started: Self::STARTED,
                 maskable: false,
+                selects_tasks: false,
             }));
         }
         records.extend(

@@ -5,8 +5,10 @@
 //! an NMI that finds a hook at work leaves a note, which the hook acts on before it returns.
 
 pub(crate) mod entry;
+mod figures;
 mod nmi;
 mod overflow;
+mod quick;
 mod ring;
 mod run;
 pub(crate) mod walk;
@@ -21,7 +23,9 @@ use core::{
 
 use barepmc_wire::{CpuStatus, Error, MAX_EVENTS, Record};
 
+use self::figures::Statistics;
 pub(crate) use self::{
+    figures::{Figure, Results},
     ring::Word,
     run::{Run, Track},
 };
@@ -50,67 +54,6 @@ pub(crate) mod order {
 const IDLE: u8 = 0;
 const STARTING: u8 = 1;
 const RUNNING: u8 = 2;
-
-/// A figure with one writer at a time, which anyone may read.
-#[derive(Default)]
-pub(crate) struct Figure(AtomicU64);
-
-impl Figure {
-    const fn zero() -> Self {
-        Self(AtomicU64::new(0))
-    }
-
-    #[inline]
-    pub(crate) fn get(&self) -> u64 {
-        self.0.load(Relaxed)
-    }
-
-    #[inline]
-    pub(crate) fn set(&self, value: u64) {
-        self.0.store(value, Relaxed);
-    }
-
-    #[inline]
-    pub(crate) fn add(&self, amount: u64) {
-        self.set(self.get().wrapping_add(amount));
-    }
-}
-
-/// What a CPU publishes about one event. See the wire's `Count` and `Tally`.
-pub(crate) struct Results {
-    pub(crate) value: Figure,
-    pub(crate) enabled: Figure,
-    /// The part of `enabled` that it spent without a counter.
-    pub(crate) waited: Figure,
-    pub(crate) weight: Figure,
-    pub(crate) lost_ring_full: Figure,
-    pub(crate) lost_no_interrupt: Figure,
-}
-
-impl Results {
-    #[allow(
-        clippy::declare_interior_mutable_const,
-        reason = "it is only ever copied"
-    )]
-    const ZERO: Self = Self {
-        value: Figure::zero(),
-        enabled: Figure::zero(),
-        waited: Figure::zero(),
-        weight: Figure::zero(),
-        lost_ring_full: Figure::zero(),
-        lost_no_interrupt: Figure::zero(),
-    };
-}
-
-#[derive(Default)]
-struct Statistics {
-    sampling_nmis: Figure,
-    foreign_nmis: Figure,
-    late_nmis: Figure,
-    throttled: Figure,
-    nmi_ticks: Figure,
-    lost_logs: Figure,
-}
 
 /// What a CPU found out about itself when it was added.
 pub(crate) struct Identity {
@@ -157,9 +100,9 @@ pub(crate) struct Cpu {
     refused: AtomicU8,
     /// Set while a hook or an NMI on this CPU is using `run`.
     busy: AtomicBool,
-    /// Whether it is running with exactly one counter that interrupts, that one for samples, and
-    /// one register that freezes them all.
-    has_lone_sampler: AtomicBool,
+    /// Clear only while it runs with exactly one counter that interrupts, that one for samples at a
+    /// steady period, and one register that freezes them all.
+    needs_general_nmi: AtomicBool,
     /// The counters that raise NMIs.
     armed: AtomicU64,
     /// Causes that have been handled, less the NMIs that have come for them.
@@ -178,7 +121,7 @@ impl Cpu {
             index,
             identity: spin::Once::new(),
             ring,
-            results: [const { Results::ZERO }; MAX_EVENTS],
+            results: Default::default(),
             task: AtomicU32::new(0),
             tracks_tasks: AtomicBool::new(false),
             wants_ticks: AtomicBool::new(false),
@@ -189,7 +132,7 @@ impl Cpu {
             unread: AtomicBool::new(false),
             refused: AtomicU8::new(0),
             busy: AtomicBool::new(false),
-            has_lone_sampler: AtomicBool::new(false),
+            needs_general_nmi: AtomicBool::new(true),
             armed: AtomicU64::new(0),
             owed_nmis: AtomicI32::new(0),
             owed_since: Figure::default(),
@@ -236,44 +179,11 @@ impl Cpu {
         self.refused.store(0, Relaxed);
         self.regions_calibrated.store(false, Relaxed);
         self.ring.clear();
-        for Results {
-            value,
-            enabled,
-            waited,
-            weight,
-            lost_ring_full,
-            lost_no_interrupt,
-        } in &self.results
-        {
-            [
-                value,
-                enabled,
-                waited,
-                weight,
-                lost_ring_full,
-                lost_no_interrupt,
-            ]
-            .into_iter()
-            .for_each(|figure| figure.set(0));
-        }
-        let Statistics {
-            sampling_nmis,
-            foreign_nmis,
-            late_nmis,
-            throttled,
-            nmi_ticks,
-            lost_logs,
-        } = &self.statistics;
-        [
-            sampling_nmis,
-            foreign_nmis,
-            late_nmis,
-            throttled,
-            nmi_ticks,
-            lost_logs,
-        ]
-        .into_iter()
-        .for_each(|figure| figure.set(0));
+        // Opaque, or the loop is unrolled into a kilobyte of stores.
+        core::hint::black_box(&self.results[..])
+            .iter()
+            .for_each(Results::clear);
+        self.statistics.clear();
         self.state.store(STARTING, Release);
         Ok(())
     }

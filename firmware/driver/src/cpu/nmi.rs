@@ -29,16 +29,19 @@ impl Cpu {
         env: &Env<'_, K, H>,
         registers: &Registers,
     ) -> Nmi {
-        if self.has_lone_sampler.load(Relaxed)
-            && !self.busy.load(Relaxed)
-            && self.pending.load(Relaxed) == 0
-        {
-            // SAFETY: this CPU set the flag, so the run is its own, and no hook is using it.
+        let obstacles = u8::from(self.needs_general_nmi.load(Relaxed))
+            | u8::from(self.busy.load(Relaxed))
+            | self.pending.load(Relaxed);
+        if obstacles == 0 {
+            // SAFETY: this CPU cleared the first flag, so the run is its own, and no hook is using it.
             let run = unsafe { &mut *self.run.get() };
             let began = env.hardware.ticks();
-            run.switch.freeze(env.hardware);
-            if run.take_lone_overflow(env, self, registers, began) {
-                leave_nmi(env.hardware, run.rearm, || run.switch.thaw(env.hardware));
+            run.quick.switch.freeze(env.hardware);
+            // SAFETY: as above.
+            if unsafe { run.take_lone_overflow(env, self, registers, began) } {
+                leave_nmi(env.hardware, run.rearm, || {
+                    run.quick.switch.thaw(env.hardware)
+                });
                 return Nmi::Mine;
             }
         }

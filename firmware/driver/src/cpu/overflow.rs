@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use barepmc_wire::Sample;
 
 use super::{Cpu, Run, Track, entry, ring::Fill, walk};
-use crate::{Hardware, Kernel, Overflow, Registers, Task, pmu::MAX_FLOOR, profiler::Env};
+use crate::{Hardware, Kernel, Overflow, Registers, Task, profiler::Env};
 
 /// An overflow that is found this many events late, other than by its own NMI, says nothing about
 /// where the CPU is now.
@@ -56,6 +56,23 @@ extern "C" fn overflow_within_hook() -> usize {
     (overflow_within_hook as *const ()).addr()
 }
 
+/// Overflows of one event at one stretch.
+#[derive(Clone, Copy)]
+pub(super) struct Overflows {
+    /// From [`entry::details`].
+    details: u32,
+    weight: u64,
+}
+
+impl Overflows {
+    pub(super) const fn new(event: u8, count: u16, stretch: u8) -> Self {
+        Self {
+            details: entry::details(event, stretch, count),
+            weight: (count as u64).wrapping_shl(stretch as u32),
+        }
+    }
+}
+
 impl Track {
     /// Begins the next period, of which `skid` events, fewer than the shortest, have passed.
     #[inline(always)]
@@ -68,18 +85,17 @@ impl Track {
     }
 
     #[inline(always)]
-    fn queue_sample<K: Kernel, H: Hardware>(
+    pub(super) fn queue_sample<K: Kernel, H: Hardware>(
         &self,
         env: &Env<'_, K, H>,
         cpu: &Cpu,
-        (overflows, stretch): (u16, u8),
+        Overflows { details, weight }: Overflows,
         registers: Option<&Registers>,
         now: u64,
     ) -> Fill {
-        let weight = u64::from(overflows).wrapping_shl(stretch.into());
         self.results.weight.add(weight);
         let header = entry::Header {
-            details: entry::details(self.event, stretch, overflows),
+            details,
             task: cpu.task.load(Relaxed),
             time: (now >> Sample::TIME_SHIFT) as u32,
             ring: registers.map_or(0, Registers::ring),
@@ -97,43 +113,6 @@ impl Track {
 }
 
 impl Run {
-    /// The common NMI, with none of the general one's loops: the only sampled counter has just
-    /// overflowed, and its period stays as it is. Otherwise this is false, and leaves the overflow
-    /// to [`Run::take_overflows`].
-    #[inline(always)]
-    pub(super) fn take_lone_overflow<K: Kernel, H: Hardware>(
-        &mut self,
-        env: &Env<'_, K, H>,
-        cpu: &Cpu,
-        registers: &Registers,
-        began: u64,
-    ) -> bool {
-        let (Some(track), Some(counter)) =
-            (self.tracks.first_mut(), self.bank.counters.first_mut())
-        else {
-            return false;
-        };
-        track.total = track.total.wrapping_add(counter.advance(env.hardware));
-        let (stretch, period) = (track.stretch, track.period);
-        let Some(skid) = counter
-            .overflowed_within(period.saturating_sub(MAX_FLOOR))
-            .filter(|_| stretch == track.next_stretch)
-        else {
-            return false;
-        };
-        counter.arm_above_floor(
-            env.hardware,
-            period.wrapping_shl(stretch.into()).wrapping_sub(skid),
-        );
-        let number = counter.number;
-        self.bank.acknowledge(env.hardware, number);
-        if track.queue_sample(env, cpu, (1, stretch), Some(registers), began) != Fill::Low {
-            self.relieve_line(cpu, 0);
-        }
-        self.count_interrupt(env, cpu, registers, began);
-        true
-    }
-
     /// Re-arms each counter that has overflowed and records its sample. Returns how many there were.
     /// `registers` is `None` outside an NMI.
     #[inline(never)]
@@ -168,10 +147,13 @@ impl Run {
                     catch_up(track, skid, registers.is_some())
                 };
             counter.arm(env.hardware, track.left);
-            let number = counter.number;
+            let (number, is_restretched) = (counter.number, track.stretch != stretch);
             self.bank.acknowledge(env.hardware, number);
             if overflows != 0 {
                 self.deliver(env, cpu, position, overflows, stretch, registers);
+            }
+            if is_restretched {
+                self.choose_nmi_path(cpu);
             }
         }
         taken
@@ -221,14 +203,9 @@ impl Run {
         let Some(track) = self.tracks.get(position) else {
             return;
         };
+        let overflows = Overflows::new(track.event, overflows, stretch);
         let Some(callback) = track.callback else {
-            if track.queue_sample(
-                env,
-                cpu,
-                (overflows, stretch),
-                registers,
-                env.hardware.ticks(),
-            ) != Fill::Low
+            if track.queue_sample(env, cpu, overflows, registers, env.hardware.ticks()) != Fill::Low
             {
                 self.relieve_line(cpu, position);
             }
@@ -238,7 +215,7 @@ impl Run {
             event: track.event.into(),
             cpu: cpu.index.into(),
             task: Task::from_raw(cpu.task.load(Relaxed)),
-            periods: u64::from(overflows).wrapping_shl(stretch.into()),
+            periods: overflows.weight,
             registers: registers.copied(),
         });
     }
@@ -267,7 +244,7 @@ impl Run {
     /// Doubles the adaptive periods as the ring fills, the sooner the fuller it is.
     #[cold]
     #[inline(never)]
-    fn relieve_line(&mut self, cpu: &Cpu, position: usize) {
+    pub(super) fn relieve_line(&mut self, cpu: &Cpu, position: usize) {
         if !self
             .tracks
             .get(position)
@@ -283,6 +260,7 @@ impl Run {
             for track in self.tracks.iter_mut().filter(|track| track.adaptive) {
                 track.next_stretch = track.next_stretch.saturating_add(1).min(track.max_stretch);
             }
+            self.choose_nmi_path(cpu);
         }
     }
 
@@ -343,6 +321,7 @@ impl Run {
         } else {
             u64::MAX
         };
+        self.choose_nmi_path(cpu);
     }
 }
 

@@ -6,11 +6,11 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use barepmc_wire::{EventConfig, MAX_DEPTH, MAX_EVENTS, Mode, Record, Sample, Slice};
 
-use super::{Cpu, Identity, Rearm, Results, overflow::Storm};
+use super::{Cpu, Identity, Rearm, Results, overflow::Storm, quick::Quick};
 use crate::{
     Hardware,
     measurement::Callback,
-    pmu::{Bank, MAX_PERIOD, Program, Switch, emulator},
+    pmu::{Bank, MAX_PERIOD, Program, emulator},
     profiler::Env,
     registry::{Account, TaskSlot},
 };
@@ -108,8 +108,7 @@ pub(crate) struct Run {
     pub(super) bank: Bank,
     /// A copy of the CPU's, within the NMI's easy reach.
     pub(super) rearm: Rearm,
-    /// The bank's, while the CPU has a lone sampler.
-    pub(super) switch: Switch,
+    pub(super) quick: Quick,
     /// How many tracks interrupt.
     pub(super) sampled: usize,
     pub(super) storm: Storm,
@@ -134,7 +133,7 @@ impl Run {
         turn_began: 0,
         bank: Bank::EMPTY,
         rearm: Rearm::Never,
-        switch: Switch::UNSET,
+        quick: Quick::UNSET,
         sampled: 0,
         storm: Storm::CALM,
         task: None,
@@ -169,7 +168,7 @@ impl Run {
     pub(super) fn stop<K, H: Hardware>(&mut self, env: &Env<'_, K, H>, cpu: &Cpu) {
         cpu.tracks_tasks.store(false, Relaxed);
         cpu.wants_ticks.store(false, Relaxed);
-        cpu.has_lone_sampler.store(false, Relaxed);
+        cpu.needs_general_nmi.store(true, Relaxed);
         cpu.armed.store(0, Relaxed);
         self.bank.release(env.hardware);
     }
@@ -220,18 +219,6 @@ impl Run {
         Ok(())
     }
 
-    /// Opens or closes the quick NMI. It must follow any change of which counters run.
-    fn choose_nmi_path(&mut self, cpu: &Cpu) {
-        let is_lone = self.sampled == 1
-            && self
-                .tracks
-                .first()
-                .is_some_and(|track| track.callback.is_none());
-        let switch = self.bank.switch().filter(|_| is_lone);
-        self.switch = switch.unwrap_or(Switch::UNSET);
-        cpu.has_lone_sampler.store(switch.is_some(), Relaxed);
-    }
-
     /// Loads a sampled counter with the rest of its period, and lets a counter run if it should.
     fn resume(&mut self, hardware: &impl Hardware, position: usize) {
         let mut running = true;
@@ -268,7 +255,7 @@ impl Run {
             self.settle(env.hardware);
             self.suspend();
             cpu.armed.store(0, Relaxed);
-            cpu.has_lone_sampler.store(false, Relaxed);
+            cpu.needs_general_nmi.store(true, Relaxed);
             self.bank.release(env.hardware);
             // Cannot fail: the counters that the sampled tracks had are free again.
             let _ = self.load(env, cpu, identity);

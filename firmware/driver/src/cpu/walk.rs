@@ -1,7 +1,7 @@
 //! Follows frame pointers, reading only what the kernel vouches for.
 //!
-//! A walk is written as: the interrupted address, a summary word, the words at the top of the
-//! stack, and the return addresses from the innermost outwards. The top words are for the host: in
+//! A walk is written as: the interrupted address, a summary word, the return addresses from the
+//! innermost outwards, and the words at the top of the stack. The top words are for the host: in
 //! a prologue, an epilogue or a frameless leaf, one of them is a caller that the frames skip.
 
 use core::{ops::Range, ptr, sync::atomic::Ordering::Relaxed};
@@ -34,8 +34,8 @@ impl<'a> Walk<'a> {
     pub(crate) fn read(words: &'a [Word]) -> Option<(Self, &'a [Word])> {
         let ([interrupted, summary], rest) = words.split_first_chunk()?;
         let [root, top_words, returns, _] = (summary.load(Relaxed) as u32).to_le_bytes();
-        let (top_words, rest) = rest.split_at_checked(top_words.into())?;
         let (returns, rest) = rest.split_at_checked(returns.into())?;
+        let (top_words, rest) = rest.split_at_checked(top_words.into())?;
         Some((
             Self {
                 interrupted: interrupted.load(Relaxed),
@@ -114,23 +114,22 @@ fn walk_plain<K: Kernel, H>(
     if frame < top || frame > highest {
         return None;
     }
-    let [interrupted, summary_word, out @ ..] = out;
     let top_words = ((frame - top) / WORD).min(TOP_WORDS);
-    let (top_slots, room) = out.split_at_checked(top_words)?;
-    for (index, slot) in top_slots.iter().enumerate() {
-        // SAFETY: the word lies between `top` and `frame`, which are both in bounds.
-        slot.store(unsafe { read(top + index * WORD) }, Relaxed);
-    }
+    let [interrupted, summary_word, out @ ..] = out;
+    // Counted from just past `highest`, a frame that is too high wraps round to a low one. One
+    // comparison then serves for both bounds.
+    let shift = !highest;
+    let mut place = frame.wrapping_add(shift);
     let (mut found, mut all_bits, mut last_return) = (0, top, 0);
-    'frames: for slots in room.as_chunks::<UNROLLED>().0 {
+    'frames: for slots in out.as_chunks::<UNROLLED>().0 {
         for slot in slots {
-            let below = frame;
-            all_bits |= below;
-            // SAFETY: `below` is at least `top` and at most `highest`, so its words are in bounds.
-            (frame, last_return) = unsafe { (read(below), read(below + WORD)) };
+            all_bits |= frame;
+            // SAFETY: `frame` is at least `top` and at most `highest`, so its words are in bounds.
+            (frame, last_return) = unsafe { (read(frame), read(frame + WORD)) };
             slot.store(last_return, Relaxed);
             found += 1;
-            if frame <= below || frame > highest {
+            let below = core::mem::replace(&mut place, frame.wrapping_add(shift));
+            if place <= below {
                 break 'frames;
             }
         }
@@ -141,13 +140,18 @@ fn walk_plain<K: Kernel, H>(
             break;
         }
     }
-    let end = match frame {
-        _ if last_return == 0 || !all_bits.is_multiple_of(WORD) => return None,
-        0 if found <= depth => WalkEnd::Complete,
-        _ if found > depth => WalkEnd::TooDeep,
+    if last_return == 0 || !all_bits.is_multiple_of(WORD) {
+        return None;
+    }
+    let (end, returns) = match frame {
+        _ if found > depth => (WalkEnd::TooDeep, depth),
+        0 => (WalkEnd::Complete, found),
         _ => return None,
     };
-    let returns = found.min(depth);
+    for (index, slot) in out.get(returns..returns + top_words)?.iter().enumerate() {
+        // SAFETY: the word lies between `top` and the first frame, which are both in bounds.
+        slot.store(unsafe { read(top + index * WORD) }, Relaxed);
+    }
     interrupted.store(registers.instruction_pointer, Relaxed);
     summary_word.store(summary(end, top_words, returns), Relaxed);
     Some((2 + top_words + returns, returns))
@@ -197,12 +201,10 @@ fn walk<K: Kernel, H>(
         TOP_WORDS
     }
     .min(TOP_WORDS);
-    let top_words = stack.copy_top(top, out.get(..wanted).unwrap_or_default());
-    let room = out
-        .get(top_words..)
-        .and_then(|room| room.get(..depth))
-        .unwrap_or_default();
-    let (returns, mut end) = stack.follow(frame, room);
+    let top_end = stack.end;
+    let (returns, mut end) = stack.follow(frame, out.get(..depth).unwrap_or_default());
+    let room = out.get(returns..).and_then(|room| room.get(..wanted));
+    let top_words = stack.copy_top(top, top_end, room.unwrap_or_default());
     if end == WalkEnd::LeftStack && !has_bounds && top_words == 0 && returns == 0 {
         end = WalkEnd::UnknownStack;
     }
@@ -230,19 +232,20 @@ impl<K: Kernel, H> Stack<'_, K, H> {
             .is_some()
     }
 
+    /// `end` is that of the stack that holds `top`, or 0 if only the kernel's reader may be used.
     #[inline]
-    fn copy_top(&self, top: usize, out: &[Word]) -> usize {
+    fn copy_top(&self, top: usize, end: usize, out: &[Word]) -> usize {
         if !top.is_multiple_of(WORD) {
             return 0;
         }
-        let direct = self.end.saturating_sub(top) / WORD;
+        let direct = end.saturating_sub(top) / WORD;
         let mut copied = 0;
         for slot in out {
             let address = top.wrapping_add(copied * WORD);
             let word = match copied < direct {
                 // SAFETY: the word is aligned, and lies between `top` and the end of its stack.
                 true => Some(unsafe { read(address) }),
-                false if self.end == 0 => self.env.kernel.read_word(address, self.privilege),
+                false if end == 0 => self.env.kernel.read_word(address, self.privilege),
                 false => None,
             };
             let Some(word) = word else { break };

@@ -65,6 +65,12 @@ impl Backlog {
         self.oldest = self.oldest.wrapping_add(1);
     }
 
+    /// Counts a sample that had no need to wait. There must be no others.
+    pub(super) fn skip(&mut self) {
+        self.next = self.next.wrapping_add(1);
+        self.oldest = self.next;
+    }
+
     pub(super) fn clear(&mut self) {
         self.oldest = self.next;
     }

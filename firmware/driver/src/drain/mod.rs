@@ -4,12 +4,13 @@ mod backlog;
 mod outbox;
 mod pace;
 mod requests;
+mod samples;
 mod script;
 mod stacks;
 
 use core::sync::atomic::Ordering;
 
-use barepmc_wire::{MAX_EVENTS, Record, Sample, Status, frame::Receiver};
+use barepmc_wire::{MAX_EVENTS, Status, frame::Receiver};
 
 use self::{
     backlog::Backlog, outbox::Outbox, pace::Pace, requests::Exchange, script::Cursor,
@@ -18,7 +19,7 @@ use self::{
 use crate::{
     Hardware, Kernel, Line, Setup,
     control::{Control, Phase, Reading},
-    cpu::entry::{self, Encoded},
+    cpu::entry::Encoded,
     memory::Arena,
     profiler::{Env, anchors},
 };
@@ -186,120 +187,25 @@ impl Drain {
         !all_framed || is_closing || !self.outbox.is_sent() || flush && self.outbox.has_open_frame()
     }
 
-    /// Moves entries from the rings to the line or the backlog. Says whether it got them all.
-    fn empty_rings<K: Kernel, H: Hardware>(
-        &mut self,
-        env: &Env<'_, K, H>,
-        control: &mut Control,
-        pass: &mut Pass<'_>,
-    ) -> bool {
-        // A sample must not merge into one from before an image was loaded. Times wrap, so a load
-        // long ago counts as one a few minutes ago.
-        let last_load = env
-            .shared
-            .registry
-            .last_load
-            .get()
-            .max(pass.now.saturating_sub(1 << 40));
-        let since = (last_load >> Sample::TIME_SHIFT) as u32;
-        let cpus = env.shared.cpus;
-        let mut entries = BUDGET;
-        for _ in 0..cpus.len() {
-            let index = self.next_cpu;
-            self.next_cpu = if index + 1 < cpus.len() { index + 1 } else { 0 };
-            let Some(cpu) = cpus.get(index).filter(|_| {
-                control
-                    .members
-                    .get(index)
-                    .is_some_and(|member| member.events != 0)
-            }) else {
-                continue;
-            };
-            while cpu.ring.used() != 0 {
-                let moved = entries > 0
-                    && cpu.ring.pop(
-                        |tag, words| match entry::read_sample(cpu.index, tag, words) {
-                            Some((mut sample, walks)) => {
-                                self.stacks.has_room() && {
-                                    sample.stack = self.stacks.intern(walks, sample.ring() != 0);
-                                    let queued = self.backlog.add(&sample, since);
-                                    if queued {
-                                        self.pace.note(&sample);
-                                    }
-                                    queued
-                                }
-                            }
-                            None => {
-                                self.held.bytes().is_empty() && {
-                                    entry::read_record(tag, words, &mut self.held);
-                                    true
-                                }
-                            }
-                        },
-                    );
-                if !moved {
-                    return false;
-                }
-                entries -= 1;
-                self.send_sample_at_once(pass);
-                if !self.backlog.is_empty() || !self.held.bytes().is_empty() {
-                    self.send(env, control, pass);
-                }
-            }
-        }
-        true
-    }
-
-    /// The common case of [`Drain::send`]: a sample with a known stack, and nothing due before it.
-    #[inline]
-    fn send_sample_at_once(&mut self, pass: &mut Pass<'_>) {
-        // While records are allowed, the last `send` has left nothing but the backlog.
-        if pass.records > 0
-            && self.held.bytes().is_empty()
-            && self.outbox.bytes_sealed < WINDOW_BYTES
-            && let Some(&sample) = self.backlog.front()
-            && self.stacks.is_defined(sample.stack)
-            && self.outbox.offer(&sample.to_record(), pass.line, pass.now)
-        {
-            self.count_as_sent(&sample);
-        }
-    }
-
     /// Frames records until there are none, or the pass may send no more.
+    #[inline(never)]
     fn send<K: Kernel, H: Hardware>(
         &mut self,
         env: &Env<'_, K, H>,
         control: &mut Control,
         pass: &mut Pass<'_>,
     ) {
-        while pass.records > 0
-            && (!self.held.bytes().is_empty() || self.hold_next(env, control, pass))
-        {
-            if self.outbox.offer(self.held.bytes(), pass.line, pass.now) {
-                self.held.clear();
-                pass.records -= 1;
-            } else {
-                pass.records = 0;
-            }
-        }
-    }
-
-    /// Makes the record that comes next, if there is one.
-    #[inline]
-    fn hold_next<K: Kernel, H: Hardware>(
-        &mut self,
-        env: &Env<'_, K, H>,
-        control: &mut Control,
-        pass: &mut Pass<'_>,
-    ) -> bool {
-        loop {
-            if !self.cursor.is_done()
-                && let Some(record) = self.next_scripted(env, control)
-            {
-                break self.held.set(&record);
-            }
+        while pass.records > 0 {
             let is_streaming = control.phase != Phase::Idle && self.closes_sent == 0;
-            if core::mem::take(&mut self.description_is_due)
+            if !self.held.is_empty() {
+                if self.outbox.offer(self.held.bytes(), pass) {
+                    self.held.clear();
+                }
+            } else if !self.cursor.is_done() {
+                if let Some(record) = self.next_scripted(env, control) {
+                    self.held.set(&record);
+                }
+            } else if core::mem::take(&mut self.description_is_due)
                 || is_streaming && self.outbox.bytes_sealed >= WINDOW_BYTES
             {
                 self.stacks.next_window();
@@ -310,34 +216,17 @@ impl Drain {
                 });
             } else if let Some(reply) = self.exchange.take_reply() {
                 self.is_urgent = true;
-                break self.held.set(&reply);
+                self.held.set(&reply);
             } else if is_streaming && control.reading == Reading::Ready {
                 self.readings += 1;
                 self.cursor = Cursor::new(script::READING);
             } else if let Some(&sample) = self.backlog.front() {
-                break self.hold_sample(&sample);
+                if self.frame_sample(&sample, pass) {
+                    self.backlog.pop();
+                }
             } else if !self.choose_script_in_lull(env, control, pass) {
-                return false;
+                return;
             }
-        }
-        true
-    }
-
-    /// Holds the sample, or else a definition that must go before it.
-    #[inline]
-    fn hold_sample(&mut self, sample: &Sample) {
-        if let Some(node) = self.stacks.next_definition(sample.stack) {
-            return self.held.set(&Record::StackNode(node));
-        }
-        self.held.set(&Record::Sample(*sample));
-        self.count_as_sent(sample);
-    }
-
-    #[inline]
-    fn count_as_sent(&mut self, sample: &Sample) {
-        self.backlog.pop();
-        if let Some(sent) = self.sent.get_mut(usize::from(sample.event())) {
-            *sent = sent.wrapping_add(sample.weight());
         }
     }
 

@@ -5,6 +5,7 @@ use barepmc_wire::{
     frame::{Header, MAX_ARMORED, Writer},
 };
 
+use super::Pass;
 use crate::Line;
 
 pub(super) struct Outbox {
@@ -50,13 +51,21 @@ impl Outbox {
         !self.open.is_empty()
     }
 
-    /// Adds an encoded record, unless both frames are full.
+    /// Adds an encoded record, as one of those that the pass may send. If both frames are full, it
+    /// is false and the pass may send no more.
     #[inline]
-    pub(super) fn offer(&mut self, record: &[u8], line: &mut dyn Line, now: u64) -> bool {
+    pub(super) fn offer(&mut self, record: &[u8], pass: &mut Pass<'_>) -> bool {
         if self.open.is_empty() {
-            self.opened_at = now;
+            self.opened_at = pass.now;
         }
-        self.open.push_encoded(record) || self.seal(line, now) && self.open.push_encoded(record)
+        let taken = self.open.push_encoded(record)
+            || self.seal(pass.line, pass.now) && self.open.push_encoded(record);
+        pass.records = if taken {
+            pass.records.saturating_sub(1)
+        } else {
+            0
+        };
+        taken
     }
 
     /// Hands the open frame to the line, unless that is still taking the last.

@@ -40,21 +40,7 @@ pub(super) enum Step {
 }
 
 pub(super) const IDLE: &[Step] = &[Hello, Cpus];
-pub(super) const DESCRIPTION: &[Step] = &[
-    Hello,
-    Cpus,
-    Measurement,
-    Events,
-    KernelImage,
-    Images,
-    Tasks,
-    CpuStatuses,
-    Tallies,
-    Sent,
-    Status,
-];
 pub(super) const CHANGES: &[Step] = &[ChangedTasks, ChangedImages];
-pub(super) const READING: &[Step] = &[CpuCounts, TaskCounts, Reading];
 pub(super) const FULL_STACK_TABLE: &[Step] = &[RepeatStacks, ResetStacks];
 /// Sent twice, so that no single damaged frame costs a result.
 pub(super) const CLOSE: &[Step] = &[
@@ -75,6 +61,23 @@ pub(super) const CLOSE: &[Step] = &[
     Reading,
     End,
 ];
+pub(super) const DESCRIPTION: &[Step] = part_of_close(Hello, Status);
+pub(super) const READING: &[Step] = part_of_close(CpuCounts, Reading);
+
+const fn part_of_close(first: Step, last: Step) -> &'static [Step] {
+    let mut steps = CLOSE;
+    while let [step, rest @ ..] = steps
+        && *step as u8 != first as u8
+    {
+        steps = rest;
+    }
+    while let [rest @ .., step] = steps
+        && *step as u8 != last as u8
+    {
+        steps = rest;
+    }
+    steps
+}
 
 /// A place in a script. Each step has items, and each item has parts.
 #[derive(Default)]
@@ -185,6 +188,7 @@ impl Drain {
                 events: control.plan.events.len() as u8,
                 started: control.started,
                 maskable: control.plan.tick_nanoseconds != 0 && shared.setup.nmi_timer.is_none(),
+                selects_tasks: registry.selects_tasks(env.hardware),
             }),
             Events => Record::Event {
                 index: item as u8,

@@ -40,6 +40,12 @@ struct Node {
     flags: u8,
 }
 
+impl Node {
+    fn count_send(&mut self) {
+        self.flags += u8::from(self.flags & SENDS < SENDS);
+    }
+}
+
 /// The span of the code addresses seen in one privilege.
 #[derive(Clone, Copy)]
 struct Span {
@@ -75,7 +81,6 @@ impl Stacks {
             buckets: arena.slice(power_of_two_within(count), |_| Some(0))?,
             count: 0,
             base: 0,
-
             code: [Span {
                 first: usize::MAX,
                 last: 0,
@@ -260,7 +265,7 @@ impl Stacks {
 
     /// The next definition that must go out before a sample with this stack, outermost first.
     #[inline]
-    pub(super) fn next_definition(&mut self, stack: u32) -> Option<StackNode> {
+    pub(super) fn next_definition(&self, stack: u32) -> Option<StackNode> {
         let is_stale = |index: Index| {
             index != 0
                 && self
@@ -275,8 +280,16 @@ impl Stacks {
         {
             index = node.parent;
         }
-        self.nodes.get_mut(usize::from(index))?.flags |= CURRENT;
-        self.define(index)
+        self.definition(index)
+    }
+
+    /// Notes that what [`Stacks::next_definition`] gave has gone out.
+    #[inline]
+    pub(super) fn note_defined(&mut self, id: u32) {
+        if let Some(node) = self.nodes.get_mut(id.wrapping_sub(self.base) as usize) {
+            node.count_send();
+            node.flags |= CURRENT;
+        }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -287,23 +300,23 @@ impl Stacks {
     /// one sample.
     pub(super) fn repeat(&mut self, position: usize) -> Option<StackNode> {
         let index = position as Index + 1;
-        let node = self.nodes.get(usize::from(index))?;
+        let node = self.nodes.get_mut(usize::from(index))?;
         let matters = node.flags & SHARED != 0 || node.last_child != 0;
         let sends = node.flags & SENDS;
-        (matters && sends > 0 && (sends < 2 || position < TRUNK_NODES))
-            .then(|| self.define(index))?
+        if !matters || sends == 0 || sends >= 2 && position >= TRUNK_NODES {
+            return None;
+        }
+        node.count_send();
+        self.definition(index)
     }
 
-    fn define(&mut self, index: Index) -> Option<StackNode> {
-        let id = |index: Index| {
-            if index == 0 {
-                0
-            } else {
-                self.base.wrapping_add(index.into())
-            }
+    #[inline]
+    fn definition(&self, index: Index) -> Option<StackNode> {
+        let id = |index: Index| match index {
+            0 => 0,
+            _ => self.base.wrapping_add(index.into()),
         };
-        let node = self.nodes.get_mut(usize::from(index))?;
-        node.flags += u8::from(node.flags & SENDS < SENDS);
+        let node = self.nodes.get(usize::from(index))?;
         Some(StackNode {
             id: id(index),
             parent: id(node.parent),

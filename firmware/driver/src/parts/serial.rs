@@ -10,6 +10,8 @@ const MODEM_CONTROL: u16 = 4;
 const LINE_STATUS: u16 = 5;
 const SCRATCH: u16 = 7;
 
+const FIFO_BYTES: u8 = 16;
+
 const DATA_READY: u8 = 1;
 /// The transmit FIFO is entirely empty. There is no flag for "has room".
 const FIFO_EMPTY: u8 = 1 << 5;
@@ -92,7 +94,11 @@ impl Uart16550 {
 
     fn fifo_bytes(&mut self) -> usize {
         if self.fifo_bytes == 0 {
-            self.fifo_bytes = if self.read(FIFO) >> 6 == 0b11 { 16 } else { 1 };
+            self.fifo_bytes = if self.read(FIFO) >> 6 == 0b11 {
+                FIFO_BYTES
+            } else {
+                1
+            };
         }
         self.fifo_bytes.into()
     }
@@ -117,7 +123,12 @@ impl Line for Uart16550 {
             }
             // A copy, which the compiler knows that no write changes.
             let uart = *self;
-            burst.iter().for_each(|&byte| uart.write(DATA, byte));
+            let write = |&byte| uart.write(DATA, byte);
+            match burst.as_array::<{ FIFO_BYTES as usize }>() {
+                // Unrolled, in a third of the instructions.
+                Some(whole) => whole.iter().for_each(write),
+                None => burst.iter().for_each(write),
+            }
             sent += burst.len();
         }
         sent

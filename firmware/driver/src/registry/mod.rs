@@ -29,10 +29,12 @@ impl Selection {
         descendants: false,
     };
 
-    fn includes(&self, id: u64, name: &str) -> bool {
+    fn is_all(&self) -> bool {
         self.ids.is_empty() && self.pattern.is_empty()
-            || self.ids.contains(&id)
-            || Transition::matches(&self.pattern, name)
+    }
+
+    fn includes(&self, id: u64, name: &str) -> bool {
+        self.is_all() || self.ids.contains(&id) || Transition::matches(&self.pattern, name)
     }
 }
 

@@ -260,6 +260,13 @@ impl Registry {
         });
     }
 
+    /// Whether the measurement chose its tasks by id or by name.
+    pub(crate) fn selects_tasks(&self, hardware: &impl Hardware) -> bool {
+        self.with_tables(hardware, |tables| {
+            tables.selecting && !tables.selection.is_all()
+        })
+    }
+
     /// The task in a slot, for the drain. A task has not exited until `is_running` denies it, since
     /// its last turn is credited only when it leaves its CPU.
     pub(crate) fn describe_task(

@@ -294,3 +294,18 @@ fn samples_do_not_merge_across_the_loading_of_an_image() {
     assert_eq!(capture.weight(|sample| sample.ticks(loaded) > loaded), 5);
     assert_eq!(capture.lossless(0), 8);
 }
+
+#[test]
+fn a_measurement_says_whether_it_chose_its_tasks() {
+    let machine = Machine::boot(Part::emulated("core2"), 1);
+    spawn(&machine, ["only"]);
+    let probes = [Probe::count(Event::CYCLES).per_task()];
+    for chooses in [true, false, true] {
+        let all = Measurement::new(&probes);
+        let measurement = if chooses { all.task_name("only") } else { all };
+        machine.profiler.start_measurement(&measurement).unwrap();
+        let capture = Host::new(&machine).finish();
+        let said = pick!(capture, Record::Measurement(it) => it.selects_tasks);
+        assert_eq!(said.last(), Some(&chooses));
+    }
+}

@@ -18,7 +18,7 @@ fn assert_fits(what: &str, cost: u64, budget: u64) {
 
 #[test]
 fn the_nmi() {
-    for (workload, depth, budget) in [("deep", 0, 215), ("wide", 64, 500)] {
+    for (workload, depth, budget) in [("deep", 0, 195), ("wide", 64, 450)] {
         let nmi = Nmi::of(workload, depth);
         assert_fits(
             &format!("an NMI at depth {depth}"),
@@ -31,7 +31,7 @@ fn the_nmi() {
 
 #[test]
 fn a_sample_from_the_nmi_to_the_uart() {
-    for (workload, budget) in [("deep", 1900), ("wide", 4800)] {
+    for (workload, budget) in [("deep", 1480), ("wide", 2700)] {
         let cost = costs::instructions_per_sample(workload);
         assert_fits(&format!("a sample of {workload}"), cost as u64, budget);
     }

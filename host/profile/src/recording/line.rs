@@ -1,6 +1,6 @@
 //! Evidence about the line itself, for when it yields no frame.
 
-use barepmc_wire::{VERSION, armor::Armor};
+use barepmc_wire::{VERSION, armor::Armor, frame::MAX_ARMORED};
 
 use super::{Cause, Diagnosis};
 use crate::decode::{Damage, Item};
@@ -222,7 +222,7 @@ impl Line {
                     self.corrupt
                 ),
             )
-        } else if self.partial != 0 && framelike {
+        } else if self.partial != 0 && framelike && noise <= 2 * MAX_ARMORED as u64 {
             (
                 Cause::CutShort,
                 "the input holds only part of a frame; capture for longer".to_owned(),

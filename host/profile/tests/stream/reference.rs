@@ -87,7 +87,7 @@ impl<'a> Reader<'a> {
                 let value = self.take(1) == [1];
                 self.say(value);
             }
-            "u8" | "le16" | "le32" | "le64" => {
+            "u8" | "le16" | "le32" => {
                 let bytes = self.take(
                     name.trim_start_matches(char::is_alphabetic)
                         .parse::<usize>()
@@ -104,6 +104,14 @@ impl<'a> Reader<'a> {
             "u16" | "u32" | "u64" => {
                 let value = self.varint();
                 self.say(value);
+            }
+            "i64" => {
+                let value = self.varint();
+                self.say(if value.is_multiple_of(2) {
+                    value / 2
+                } else {
+                    !(value / 2)
+                });
             }
             "str" => {
                 let length = self.varint() as usize;
@@ -155,6 +163,10 @@ fn expected(record: &wire::Record) -> Vec<String> {
         .collect();
     if words[0] == words[1] {
         words.remove(0);
+    }
+    if let wire::Record::StackNode(node) = record {
+        words[3] = "above_parent".to_owned();
+        words[4] = node.id.wrapping_sub(node.parent).to_string();
     }
     words
 }

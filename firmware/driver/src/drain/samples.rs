@@ -1,0 +1,109 @@
+//! A sample's way from its ring to a frame: straight there, or through the backlog.
+
+use barepmc_wire::{Sample, StackNode};
+
+use super::{BUDGET, Drain, Pass, WINDOW_BYTES};
+use crate::{
+    Hardware, Kernel,
+    control::Control,
+    cpu::{Word, entry},
+    profiler::Env,
+};
+
+impl Drain {
+    /// Moves entries from the rings to the line or the backlog. Says whether it got them all.
+    pub(super) fn empty_rings<K: Kernel, H: Hardware>(
+        &mut self,
+        env: &Env<'_, K, H>,
+        control: &mut Control,
+        pass: &mut Pass<'_>,
+    ) -> bool {
+        // A sample must not merge into one from before an image was loaded. Times wrap, so a load
+        // long ago counts as one a few minutes ago.
+        let last_load = env.shared.registry.last_load.get();
+        let since = (last_load.max(pass.now.saturating_sub(1 << 40)) >> Sample::TIME_SHIFT) as u32;
+        let cpus = env.shared.cpus;
+        let mut entries = BUDGET;
+        for _ in 0..cpus.len() {
+            let index = self.next_cpu;
+            self.next_cpu = if index + 1 < cpus.len() { index + 1 } else { 0 };
+            let is_member = control.members.get(index).is_some_and(|it| it.events != 0);
+            let Some(cpu) = cpus.get(index).filter(|_| is_member) else {
+                continue;
+            };
+            while cpu.ring.used() != 0 {
+                let take = |tag, words: &_| self.take_entry(cpu.index, tag, words, since, pass);
+                if entries == 0 || !cpu.ring.pop(take) {
+                    return false;
+                }
+                entries -= 1;
+                if !self.backlog.is_empty() || !self.held.is_empty() {
+                    self.send(env, control, pass);
+                }
+            }
+        }
+        true
+    }
+
+    /// False if there is no room for the entry yet.
+    #[inline(always)]
+    fn take_entry(
+        &mut self,
+        cpu: u16,
+        tag: u16,
+        words: &[Word],
+        since: u32,
+        pass: &mut Pass<'_>,
+    ) -> bool {
+        let Some((mut sample, walks)) = entry::read_sample(cpu, tag, words) else {
+            let has_room = self.held.is_empty();
+            if has_room {
+                entry::read_record(tag, words, &mut self.held);
+            }
+            return has_room;
+        };
+        if !self.stacks.has_room() {
+            return false;
+        }
+        sample.stack = self.stacks.intern(walks, sample.ring() != 0);
+        // While records are allowed, the last `send` has left nothing that must go first.
+        if self.backlog.is_empty() && self.held.is_empty() && self.frame_sample(&sample, pass) {
+            self.backlog.skip();
+        } else if !self.backlog.add(&sample, since) {
+            return false;
+        }
+        self.pace.note(&sample);
+        true
+    }
+
+    /// Frames a sample, after any definitions that it needs. If the pass may send no more, or a
+    /// description falls due, it stops short and is false.
+    #[inline(always)]
+    pub(super) fn frame_sample(&mut self, sample: &Sample, pass: &mut Pass<'_>) -> bool {
+        if !self.stacks.is_defined(sample.stack) {
+            self.frame_definitions(sample.stack, pass);
+        }
+        if pass.records == 0
+            || self.outbox.bytes_sealed >= WINDOW_BYTES
+            || !self.outbox.offer(&sample.to_record(), pass)
+        {
+            return false;
+        }
+        if let Some(sent) = self.sent.get_mut(usize::from(sample.event())) {
+            *sent = sent.wrapping_add(sample.weight());
+        }
+        true
+    }
+
+    /// Leaves the pass no records unless it has framed them all.
+    #[inline(never)]
+    fn frame_definitions(&mut self, stack: u32, pass: &mut Pass<'_>) {
+        let mut bytes = [0; StackNode::MAX_RECORD_SIZE];
+        while pass.records > 0
+            && let Some(node) = self.stacks.next_definition(stack)
+            && self.outbox.offer(node.to_record(&mut bytes), pass)
+        {
+            self.stacks.note_defined(node.id);
+        }
+    }
+}
