@@ -2,11 +2,13 @@
 //!
 //! The kernel sends [`Record`]s and the host sends [`Request`]s. Both travel in [`frame`]s,
 //! encoded with postcard. Enum variants and fields are encoded by position, so their order is
-//! part of the format that [`VERSION`] names.
+//! part of the format that [`VERSION`] names. The structs mirror that format, and so never gain a
+//! field. A later version adds types and variants beside them.
 #![no_std]
 #![forbid(unsafe_code)]
 
 pub mod armor;
+#[doc(hidden)]
 pub mod check;
 mod compact;
 mod cpu;

@@ -2,7 +2,7 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use barepmc_wire::{NodeKind, StackNode};
+use barepmc_wire::{NodeKind, StackNode, WalkEnd};
 
 use crate::{
     cpu::{Word, entry::MAX_WORDS, walk::Walk},
@@ -137,18 +137,20 @@ impl Stacks {
         self.base.wrapping_add(leaf.into())
     }
 
-    fn intern_walk(&mut self, mut node: Index, walk: &Walk<'_>, in_user: bool) -> Index {
-        node = self.child(node, 0, walk.root);
+    fn intern_walk(&mut self, beneath: Index, walk: &Walk<'_>, in_user: bool) -> Index {
+        let mut node = self.child(beneath, 0, walk.root);
         let mut returns = walk.returns;
         loop {
             (node, returns) = self.retrace(node, returns);
             let [inner @ .., address] = returns else {
                 break;
             };
-            (node, returns) = (
-                self.child(node, address.load(Relaxed), NodeKind::Return.pack()),
-                inner,
-            );
+            node = match address.load(Relaxed) {
+                // This ends a chain, but the quick walk does not stop to look for it.
+                0 => self.child(beneath, 0, NodeKind::Root(WalkEnd::Complete).pack()),
+                address => self.child(node, address, NodeKind::Return.pack()),
+            };
+            returns = inner;
         }
         // Keeping every word would make each sample's stack a new one.
         let span = &mut self.code[usize::from(in_user)];

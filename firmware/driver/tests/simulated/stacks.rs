@@ -135,6 +135,23 @@ fn a_chain_is_cut_exactly_at_every_depth() {
 }
 
 #[test]
+fn a_null_return_address_ends_a_chain_whatever_lies_beyond() {
+    for has_bounds in [true, false] {
+        let bench = Bench::new();
+        bench.vouch(LOW, Privilege::Kernel, has_bounds);
+        let frames = [10, 20, 30, 40, 50];
+        for (length, depth) in [(0, 64), (2, 64), (4, 64), (2, 3)] {
+            let registers = bench.chain(&frames, 0);
+            bench.words[frames[length] + 1].set(0);
+            assert_eq!(
+                bench.sample(registers, depth),
+                walk(&frames[..length], WalkEnd::Complete)
+            );
+        }
+    }
+}
+
+#[test]
 fn a_walk_goes_on_from_an_interrupts_stack_to_a_lower_one() {
     for has_bounds in [true, false] {
         let bench = Bench::new();
