@@ -1,9 +1,6 @@
-/* Folds the library into the four sections that every kernel's linker script places. */
+/* Keeps each function and each table in a section of its own, for a kernel that links with
+   --gc-sections. scripts/lib/capi.sh then gives them the names that every linker script places. */
 SECTIONS {
-    .text 0 : { *(.text .text.*) }
-    .rodata 0 : { *(.rodata .rodata.*) }
-    .data 0 : { *(.data .data.*) }
-    .bss 0 : { *(.bss .bss.*) }
     .eh_frame 0 : { KEEP(*(.eh_frame)) }
     /DISCARD/ : { *(.llvmbc .llvmcmd .comment .debug_*) }
 }

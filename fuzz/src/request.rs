@@ -135,7 +135,7 @@ pub fn check(mut input: &[u8]) {
         .tasks(4)
         .local_apic(APIC_PAGE)
         .tick_rate(1000)
-        .ticks_per_second(1_000_000_000);
+        .tsc_hz(1_000_000_000);
     let mut memory = vec![MaybeUninit::uninit(); setup.minimum_bytes()];
     // Declared after `memory`, and so dropped before it.
     let profiler = Profiler::with_hardware(OneCpu, &machine);

@@ -18,11 +18,13 @@ print_header() {
 # archive_member ARCHIVE EMULATION OBJECT SYMBOL...: links what the symbols need into one object in
 # which all else is local, so that memcpy, libgcc's routines and Rust's runtime clash with nothing.
 archive_member() {
-    local archive=$1 emulation=$2 object=$3
+    local archive=$1 emulation=$2 object=$3 renames
     shift 3
     ld -m "$emulation" --relocatable --gc-sections --force-group-allocation -z noexecstack \
         --script firmware/capi/sections.ld "${@/#/--require-defined=}" "$archive" -o "$object"
-    objcopy "${@/#/--keep-global-symbol=}" "$object"
+    mapfile -t renames < <(objdump --section-headers "$object" |
+        sed -nE 's/^ *[0-9]+ ((\.(text|rodata|data|bss))\.[^ ]*) .*/--rename-section=\1=\2/p' | sort -u)
+    objcopy "${@/#/--keep-global-symbol=}" "${renames[@]}" "$object"
     objcopy --wildcard --strip-unneeded-symbol='.L*' "$object"
 }
 
@@ -37,10 +39,12 @@ make_libraries() {
         dir=target/firmware/$target/dist emulation=elf_x86_64
         if [[ $target == i686-none ]]; then emulation=elf_i386; fi
         mapfile -t symbols < <(readelf --wide --syms "$dir/libbarepmc_capi.a" |
-            awk '$5 == "GLOBAL" && $8 ~ /^barepmc_/ && $8 != "barepmc_spec" { print $8 }')
+            awk '$5 == "GLOBAL" && $8 ~ /^barepmc_/ && $8 !~ /^barepmc_(spec|self_test)/ { print $8 }')
         archive_member "$dir/libbarepmc_capi.a" "$emulation" "$dir/driver.o" "${symbols[@]}"
         archive_member "$dir/libbarepmc_capi.a" "$emulation" "$dir/specs.o" barepmc_spec
+        archive_member "$dir/libbarepmc_capi.a" "$emulation" "$dir/self_test.o" \
+            barepmc_self_test_{sized,handle_nmi,nmi_entry}
         rm -f "$dir/libbarepmc.a"
-        ar crsD "$dir/libbarepmc.a" "$dir/driver.o" "$dir/specs.o"
+        ar crsD "$dir/libbarepmc.a" "$dir"/{driver,specs,self_test}.o
     done
 }

@@ -4,8 +4,8 @@
 // Generated from firmware/capi/src by `scripts/build header`.
 //
 // Every function runs in ring 0, with the System V calling convention (no -mregparm). None may be
-// called in an NMI but barepmc_handle_nmi. Pointers must be valid unless NULL is said to be allowed,
-// strings are terminated, and nothing is kept after a call unless that is said.
+// called in an NMI but the two that handle one. Pointers must be valid unless NULL is said to be
+// allowed, strings are terminated, and nothing is kept after a call unless that is said.
 //
 // Structs that the kernel fills in may grow at their end. Zero the fields that you do not set.
 
@@ -28,9 +28,6 @@
 // The transmit-only debug console of QEMU and Bochs.
 #define BAREPMC_DEBUGCON 233
 
-// For `barepmc_wait_for_host`.
-#define BAREPMC_FOREVER 4294967295
-
 // For `barepmc_probe.flags`: counts the event and takes no samples.
 #define BAREPMC_COUNT 256
 
@@ -52,6 +49,16 @@
 // For `barepmc_options.flags`: logs the counts of each turn of a selected task.
 #define BAREPMC_LOG_SWITCHES 131072
 
+// For `barepmc_wait_for_host`.
+#define BAREPMC_FOREVER 4294967295
+
+// For `barepmc_self_test_options.flags`: also tries every event, without being asked to.
+#define BAREPMC_SWEEP 16777216
+
+// For `barepmc_self_test_options.flags`: never returns, and tests again whenever `barepmc check` or
+// someone at a terminal asks. Without it, read the one report with `barepmc check --listen`.
+#define BAREPMC_SERVE 33554432
+
 // For `barepmc_setup.flags`: never reads from the line, whose input stays the kernel's.
 #define BAREPMC_TRANSMIT_ONLY 1
 
@@ -70,8 +77,12 @@
 // for the PIT and 8 for the RTC.
 #define BAREPMC_TIMER_PIN 16
 
-// The result of a call. A refusal leaves any running measurement alone.
-typedef enum barepmc_status {
+// The result of a call. A refusal leaves any running measurement alone. Later versions may add values.
+enum barepmc_status
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
   // Success.
   BAREPMC_OK = 0,
   // A refusal that this header has no name for. The message explains it.
@@ -124,10 +135,23 @@ typedef enum barepmc_status {
   BAREPMC_TIMED_OUT = 24,
   // The event needs PEBS or a pair of counters.
   BAREPMC_UNSUPPORTED = 25,
-} barepmc_status;
+  // `value` parts of the self-test failed.
+  BAREPMC_SELF_TEST_FAILED = 26,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum barepmc_status barepmc_status;
+#else
+typedef uint32_t barepmc_status;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
 
 // The events that go by one name on every CPU that has them.
-typedef enum barepmc_portable_id {
+enum barepmc_portable_id
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
   // Core cycles while not halted.
   BAREPMC_CYCLES = 1,
   // Retired instructions.
@@ -154,7 +178,14 @@ typedef enum barepmc_portable_id {
   BAREPMC_INTERRUPTS = 12,
   // Nanoseconds, which can be sampled without a PMU.
   BAREPMC_TIME = 256,
-} barepmc_portable_id;
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum barepmc_portable_id barepmc_portable_id;
+#else
+typedef uint32_t barepmc_portable_id;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
 
 // Counters on one CPU. They need no `barepmc_init`, interrupt or line, and are used and closed on
 // the CPU that opened them.
@@ -163,11 +194,13 @@ typedef struct barepmc_counters {
   uint64_t storage[256];
 } barepmc_counters;
 
-// What to count, from `barepmc_portable` or `barepmc_spec`. All zeros mean cycles, or in a
-// measurement on a CPU with no PMU, time.
+// What to count, from `barepmc_portable`, `barepmc_raw` or `barepmc_spec`. All zeros mean cycles, or
+// in a measurement on a CPU with no PMU, time.
 typedef struct barepmc_event {
   // Private.
-  size_t id;
+  uint64_t value;
+  // Private.
+  size_t kind;
   // Private.
   const char *spec;
   // Private.
@@ -177,7 +210,7 @@ typedef struct barepmc_event {
 // The particulars of a refusal. A function that takes one fills it in if it fails, and accepts NULL.
 typedef struct barepmc_error {
   // What the function returned.
-  enum barepmc_status status;
+  barepmc_status status;
   // The position of the event at fault, or -1.
   int32_t event;
   // The number that the status speaks of, or 0.
@@ -205,12 +238,6 @@ typedef struct barepmc_image {
   size_t build_id_size;
 } barepmc_image;
 
-// A region that has begun. Regions may nest.
-typedef struct barepmc_region {
-  // Private.
-  uint64_t storage[32];
-} barepmc_region;
-
 // The state of interrupted code.
 typedef struct barepmc_registers {
   // RBP or EBP.
@@ -226,7 +253,7 @@ typedef struct barepmc_registers {
   size_t stack_pointer;
 } barepmc_registers;
 
-// An overflow, as a probe's `call` sees it.
+// An overflow, as a probe's `call` sees it. Later versions may add fields at its end.
 typedef struct barepmc_overflow {
   // The periods since the last call: 1, unless the NMI was late or throttled.
   uint64_t periods;
@@ -263,7 +290,7 @@ typedef struct barepmc_probe {
 typedef struct barepmc_options {
   // Selects every task with this name, now or later.
   const char *task_name;
-  // Selects the live tasks with these ids.
+  // Selects the tasks with these ids. They must be live, unless the kernel has yet to report one.
   const uint64_t *task_ids;
   // How many those are, up to 16.
   size_t task_id_count;
@@ -273,13 +300,11 @@ typedef struct barepmc_options {
   uint32_t read_every_ms;
 } barepmc_options;
 
-// A count.
-typedef struct barepmc_total {
-  // The events.
-  uint64_t count;
-  // Whether the event shared its counter, so that `count` is scaled up from a part of the time.
-  bool estimated;
-} barepmc_total;
+// A region that has begun. Regions may nest.
+typedef struct barepmc_region {
+  // Private.
+  uint64_t storage[32];
+} barepmc_region;
 
 // What the kernel tells the driver once. Zero is every field's default, and only `memory` is needed.
 // The line is either `port` or `send`. The last five functions are called in NMIs, and must not
@@ -314,9 +339,9 @@ typedef struct barepmc_setup {
   size_t tasks;
   // How many modules and programs can be loaded at once. The default is 16.
   size_t images;
-  // The rate of the time-stamp counter. By default it is taken from CPUID, or measured in 10 ms
+  // The rate of the time-stamp counter, in Hz. By default it is taken from CPUID, or measured in 10 ms
   // against the PIT's speaker channel.
-  uint64_t ticks_per_second;
+  uint64_t tsc_hz;
   // The kernel's GNU build id, bare or as the whole note. It must stay in place.
   const void *build_id;
   // Its size.
@@ -342,6 +367,28 @@ typedef struct barepmc_setup {
   void (*after_nmi)(const struct barepmc_registers *registers, bool handled);
 } barepmc_setup;
 
+// What the self-test needs beyond a `barepmc_setup`.
+typedef struct barepmc_self_test_options {
+  // Calls `job(context)` in ring 0 on the CPU with this index, and waits for it. A setup with
+  // several `cpus` needs it.
+  void (*run_on_cpu)(size_t cpu, void (*job)(void *context), void *context);
+  // Retires this many instructions in ring 3 on the calling CPU, and far fewer in ring 0. Without
+  // it, that ring is not tested.
+  void (*in_ring_3)(size_t instructions);
+  // Any of the flags for the self-test.
+  size_t flags;
+} barepmc_self_test_options;
+
+// A count.
+typedef struct barepmc_total {
+  // The events.
+  uint64_t count;
+  // Whether the event shared its counter, so that `count` is scaled up from a part of the time.
+  bool estimated;
+  // Zero, for later versions.
+  uint64_t reserved[2];
+} barepmc_total;
+
 // No task: the idle loop, or the kernel before its scheduler runs.
 #define BAREPMC_NO_TASK 0
 
@@ -351,10 +398,10 @@ extern "C" {
 
 // Takes a counter for each of `count` events, and starts them at 0. If it fails, the other
 // functions may still be called, and give counts of 0.
-enum barepmc_status barepmc_counters_open(struct barepmc_counters *counters,
-                                          const struct barepmc_event *events,
-                                          size_t count,
-                                          struct barepmc_error *error);
+barepmc_status barepmc_counters_open(struct barepmc_counters *counters,
+                                     const struct barepmc_event *events,
+                                     size_t count,
+                                     struct barepmc_error *error);
 
 // Marks the beginning of the code to be counted.
 void barepmc_counters_begin(struct barepmc_counters *counters);
@@ -373,15 +420,19 @@ void barepmc_counters_close(struct barepmc_counters *counters);
 
 // Opens counters, calls `work`, writes what that counted, and closes them. If they cannot be opened,
 // it still calls `work`, and the counts are 0.
-enum barepmc_status barepmc_measure(const struct barepmc_event *events,
-                                    size_t count,
-                                    void (*work)(void *context),
-                                    void *context,
-                                    uint64_t *counts,
-                                    struct barepmc_error *error);
+barepmc_status barepmc_measure(const struct barepmc_event *events,
+                               size_t count,
+                               void (*work)(void *context),
+                               void *context,
+                               uint64_t *counts,
+                               struct barepmc_error *error);
 
 // The event with this `barepmc_portable_id`.
 struct barepmc_event barepmc_portable(uint32_t id);
+
+// The event with this value of the select register, such as 0x412E. Its ring, interrupt and enable
+// bits are ignored.
+struct barepmc_event barepmc_raw(uint64_t select);
 
 // The event that `barepmc -e SPEC` would name, such as "l2_rqsts.miss:k" or "r412e". The call that
 // takes the event reads the string, and reports any mistake. Only a kernel that uses this function
@@ -402,64 +453,26 @@ void barepmc_task_renamed(barepmc_task task, const char *name);
 void barepmc_task_exited(barepmc_task task);
 
 // Call `barepmc_image_loaded`, which passes the size.
-enum barepmc_status barepmc_image_loaded_sized(const struct barepmc_image *image,
-                                               size_t size,
-                                               struct barepmc_error *error);
+barepmc_status barepmc_image_loaded_sized(const struct barepmc_image *image,
+                                          size_t size,
+                                          struct barepmc_error *error);
 
 // Frees the room of the image that begins at `start`. A task's images are freed when it exits.
 void barepmc_image_unloaded(barepmc_task task, size_t start);
 
-// Begins a region. `name` must last until its end, and with NULL the region is not logged.
-void barepmc_region_begin(struct barepmc_region *region, const char *name);
-
-// Ends a region, and logs what the running measurement counted in it, less the cost of measuring.
-// A few dozen instructions of these two calls remain in it; `barepmc_counters` are exact.
-// Also writes the counts of the first `count` probes, which may be 0. Bit i of the result says
-// whether probe i has a count: not if events took turns or the region moved to another CPU.
-uint32_t barepmc_region_end(struct barepmc_region *region, uint64_t *counts, size_t count);
-
-// Takes the host's requests and sends what the line has room for, without waiting. Returns whether
-// there is more to send now. Call it about once a millisecond, from any CPU, but not in an NMI.
-bool barepmc_pump(void);
-
-// Pumps until a host starts a measurement, and returns as soon as that runs on every CPU.
-enum barepmc_status barepmc_wait_for_host(uint32_t milliseconds, struct barepmc_error *error);
-
-// Stops any measurement and sends all of it. It gives up if the line takes nothing for ten seconds.
-enum barepmc_status barepmc_finish(struct barepmc_error *error);
-
-// As `barepmc_finish`, for a kernel that is dying: it breaks the driver's locks, and tells the host.
-// The code that failed must never run again, and no other CPU may be waiting for the line.
-void barepmc_finish_after_panic(void);
-
 // Call `barepmc_start`, which passes the sizes.
-enum barepmc_status barepmc_start_sized(const struct barepmc_probe *probes,
-                                        size_t count,
-                                        size_t probe_size,
-                                        const struct barepmc_options *options,
-                                        size_t options_size,
-                                        struct barepmc_error *error);
+barepmc_status barepmc_start_sized(const struct barepmc_probe *probes,
+                                   size_t count,
+                                   size_t probe_size,
+                                   const struct barepmc_options *options,
+                                   size_t options_size,
+                                   struct barepmc_error *error);
 
-// Whether a measurement is running on this CPU, or about to.
+// Whether a measurement is running on any CPU, or about to.
 bool barepmc_is_measuring(void);
 
 // Stops the measurement on every CPU. Its counts are then final, and later pumps send the rest.
-enum barepmc_status barepmc_stop(struct barepmc_error *error);
-
-// Reads the probe at position `event` of the running or the last measurement, summed over all CPUs.
-enum barepmc_status barepmc_read(size_t event, struct barepmc_total *total, struct barepmc_error *error);
-
-// The same for one CPU.
-enum barepmc_status barepmc_read_cpu(size_t event,
-                                     size_t cpu,
-                                     struct barepmc_total *total,
-                                     struct barepmc_error *error);
-
-// The same for a selected task, of a per-task probe.
-enum barepmc_status barepmc_read_task(size_t event,
-                                      barepmc_task task,
-                                      struct barepmc_total *total,
-                                      struct barepmc_error *error);
+barepmc_status barepmc_stop(struct barepmc_error *error);
 
 // Handles an NMI, for a kernel with its own entry code. Returns whether it was the driver's.
 bool barepmc_handle_nmi(const struct barepmc_registers *registers);
@@ -480,22 +493,74 @@ void barepmc_timer_tick(const struct barepmc_registers *registers);
 // calls it, now and then on each.
 void barepmc_poll(void);
 
-// Call `barepmc_init`, which passes the size.
-enum barepmc_status barepmc_init_sized(const struct barepmc_setup *setup,
-                                       size_t size,
+// Takes the host's requests and sends what the line has room for, without waiting. Returns whether
+// there is more to send now. Call it about once a millisecond, from any CPU, but not in an NMI.
+bool barepmc_pump(void);
+
+// Pumps until a host starts a measurement, and returns as soon as that runs on every CPU.
+barepmc_status barepmc_wait_for_host(uint32_t milliseconds, struct barepmc_error *error);
+
+// Stops any measurement and sends all of it. It gives up if the line takes nothing for ten seconds.
+barepmc_status barepmc_finish(struct barepmc_error *error);
+
+// As `barepmc_finish`, for a kernel that is dying: it breaks the driver's locks, and tells the host.
+// The code that failed must never run again, and no other CPU may be waiting for the line.
+void barepmc_finish_after_panic(void);
+
+// Begins a region. `name` must last until its end, and with NULL the region is not logged.
+void barepmc_region_begin(struct barepmc_region *region, const char *name);
+
+// Ends a region, and logs what the running measurement counted in it, less the cost of measuring.
+// A few dozen instructions of these two calls remain in it; `barepmc_counters` are exact.
+// Also writes the counts of the first `count` probes, which may be 0. Bit i of the result says
+// whether probe i has a count: not if events took turns or the region moved to another CPU.
+uint32_t barepmc_region_end(struct barepmc_region *region, uint64_t *counts, size_t count);
+
+// Call `barepmc_self_test`, which passes the sizes.
+barepmc_status barepmc_self_test_sized(const struct barepmc_setup *setup,
+                                       size_t setup_size,
+                                       const struct barepmc_self_test_options *options,
+                                       size_t options_size,
                                        struct barepmc_error *error);
+
+// Says whether an NMI came from the counter under test, for a kernel with its own entry code. Call
+// it before anything else.
+bool barepmc_self_test_handle_nmi(void);
+
+// As `barepmc_nmi_entry`, for the time of the self-test.
+void barepmc_self_test_nmi_entry(void);
+
+// Call `barepmc_init`, which passes the size.
+barepmc_status barepmc_init_sized(const struct barepmc_setup *setup,
+                                  size_t size,
+                                  struct barepmc_error *error);
 
 // Adds the calling CPU, once its local APIC is in its final mode and its NMI handler is in place.
 // It joins any running measurement. Having no PMU is no error.
-enum barepmc_status barepmc_add_cpu(struct barepmc_error *error);
+barepmc_status barepmc_add_cpu(struct barepmc_error *error);
 
 // Whether a CPU that was added has performance counters.
 bool barepmc_has_pmu(void);
 
 // Stops any measurement, drops what has not been sent, and gives the memory back. `barepmc_init`
 // may then be called again, as by a kernel that has moved itself. No other CPU may be in the driver
-// or call it meanwhile.
-void barepmc_shut_down(void);
+// or call it meanwhile. If a CPU does not stop, the driver stays set up.
+barepmc_status barepmc_shut_down(struct barepmc_error *error);
+
+// Reads the probe at position `event` of the running or the last measurement, summed over all CPUs.
+barepmc_status barepmc_read(size_t event, struct barepmc_total *total, struct barepmc_error *error);
+
+// The same for one CPU.
+barepmc_status barepmc_read_cpu(size_t event,
+                                size_t cpu,
+                                struct barepmc_total *total,
+                                struct barepmc_error *error);
+
+// The same for a selected task, of a per-task probe.
+barepmc_status barepmc_read_task(size_t event,
+                                 barepmc_task task,
+                                 struct barepmc_total *total,
+                                 struct barepmc_error *error);
 
 #ifdef __cplusplus
 }  // extern "C"
@@ -526,6 +591,17 @@ static inline barepmc_status barepmc_start(const barepmc_probe *probes, size_t c
 static inline barepmc_status barepmc_image_loaded(const barepmc_image *image, barepmc_error *error)
 {
   return barepmc_image_loaded_sized(image, sizeof *image, error);
+}
+
+// Tests each counter of each CPU, and writes what it finds to the line as text. It needs no
+// `barepmc_init`, and must not run during a measurement. Of the setup it uses the line, `cpus`,
+// `tsc_hz` and `local_apic`; with the last, vector 2 must lead to `barepmc_self_test_nmi_entry`.
+// `options` may be NULL. Only a kernel that calls this links the test and the event tables.
+static inline barepmc_status barepmc_self_test(const barepmc_setup *setup,
+                                               const barepmc_self_test_options *options,
+                                               barepmc_error *error)
+{
+  return barepmc_self_test_sized(setup, sizeof *setup, options, sizeof *options, error);
 }
 
 #endif  /* BAREPMC_INLINE_H */

@@ -7,8 +7,8 @@ use core::{
 
 use barepmc::{Error, events::Problem};
 
-/// The result of a call. A refusal leaves any running measurement alone.
-#[repr(C)]
+/// The result of a call. A refusal leaves any running measurement alone. Later versions may add values.
+#[repr(u32)]
 #[derive(Clone, Copy)]
 pub enum barepmc_status {
     /// Success.
@@ -63,6 +63,8 @@ pub enum barepmc_status {
     BAREPMC_TIMED_OUT = 24,
     /// The event needs PEBS or a pair of counters.
     BAREPMC_UNSUPPORTED = 25,
+    /// `value` parts of the self-test failed.
+    BAREPMC_SELF_TEST_FAILED = 26,
 }
 
 /// The particulars of a refusal. A function that takes one fills it in if it fails, and accepts NULL.
@@ -87,6 +89,9 @@ pub enum Failure {
         problem: Problem,
         byte: usize,
     },
+    SelfTest {
+        failed: usize,
+    },
 }
 
 impl From<Error> for Failure {
@@ -103,6 +108,7 @@ impl Failure {
             Self::Argument(_) => return (BAREPMC_BAD_ARGUMENT, 0),
             Self::NoLine(_) => return (BAREPMC_NO_LINE, 0),
             Self::Spec { byte, .. } => return (BAREPMC_BAD_SPEC, byte as u64),
+            Self::SelfTest { failed } => return (BAREPMC_SELF_TEST_FAILED, failed as u64),
         };
         match error {
             Error::NoPmu(_) => (BAREPMC_NO_PMU, 0),
@@ -144,6 +150,10 @@ impl fmt::Display for Failure {
         match self {
             Self::Driver(error) => error.fmt(f),
             Self::Argument(why) | Self::NoLine(why) => f.write_str(why),
+            Self::SelfTest { failed } => write!(
+                f,
+                "{failed} parts of the self-test failed; its report on the line says why"
+            ),
             Self::Spec { problem, byte, .. } => write!(
                 f,
                 "{problem}, at byte {byte} of the spec; `barepmc list SPEC` says more"

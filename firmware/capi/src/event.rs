@@ -1,4 +1,4 @@
-//! Events, by portable id or by spec.
+//! Events, by portable id, by select value or by spec.
 
 use core::{
     ffi::{c_char, c_void},
@@ -7,7 +7,7 @@ use core::{
 
 use barepmc::{
     Error, Event, Native, PmuInfo,
-    events::{ParseError, Portable, tables},
+    events::{ParseError, tables},
 };
 
 use crate::{abi, error::Failure};
@@ -16,7 +16,7 @@ use crate::{abi, error::Failure};
 pub const BAREPMC_MAX_EVENTS: usize = 16;
 
 /// The events that go by one name on every CPU that has them.
-#[repr(C)]
+#[repr(u32)]
 #[allow(dead_code, reason = "C passes them as numbers")]
 pub enum barepmc_portable_id {
     /// Core cycles while not halted.
@@ -47,28 +47,69 @@ pub enum barepmc_portable_id {
     BAREPMC_TIME = 256,
 }
 
+/// The events of the ids from 1 on.
+/// cbindgen:ignore
+static PORTABLE: [Event; 12] = [
+    Event::CYCLES,
+    Event::INSTRUCTIONS,
+    Event::REF_CYCLES,
+    Event::CACHE_REFERENCES,
+    Event::CACHE_MISSES,
+    Event::BRANCHES,
+    Event::BRANCH_MISSES,
+    Event::DC_MISSES,
+    Event::IC_MISSES,
+    Event::ITLB_MISSES,
+    Event::DTLB_MISSES,
+    Event::INTERRUPTS,
+];
+
+/// cbindgen:ignore
+mod kind {
+    pub const DEFAULT: usize = 0;
+    pub const PORTABLE: usize = 1;
+    pub const RAW: usize = 2;
+    pub const SPEC: usize = 3;
+}
+
 type Parser = fn(&str) -> Result<Event, ParseError>;
 
-/// What to count, from `barepmc_portable` or `barepmc_spec`. All zeros mean cycles, or in a
-/// measurement on a CPU with no PMU, time.
+/// What to count, from `barepmc_portable`, `barepmc_raw` or `barepmc_spec`. All zeros mean cycles, or
+/// in a measurement on a CPU with no PMU, time.
 #[repr(C)]
 pub struct barepmc_event {
     /// Private.
-    id: usize,
+    value: u64,
+    /// Private.
+    kind: usize,
     /// Private.
     spec: *const c_char,
     /// Private.
     parser: *const c_void,
 }
 
+impl barepmc_event {
+    const fn new(kind: usize, value: u64) -> Self {
+        Self {
+            value,
+            kind,
+            spec: ptr::null(),
+            parser: ptr::null(),
+        }
+    }
+}
+
 /// The event with this `barepmc_portable_id`.
 #[unsafe(no_mangle)]
 pub extern "C" fn barepmc_portable(id: u32) -> barepmc_event {
-    barepmc_event {
-        id: id as usize,
-        spec: ptr::null(),
-        parser: ptr::null(),
-    }
+    barepmc_event::new(kind::PORTABLE, id.into())
+}
+
+/// The event with this value of the select register, such as 0x412E. Its ring, interrupt and enable
+/// bits are ignored.
+#[unsafe(no_mangle)]
+pub extern "C" fn barepmc_raw(select: u64) -> barepmc_event {
+    barepmc_event::new(kind::RAW, select)
 }
 
 /// The event that `barepmc -e SPEC` would name, such as "l2_rqsts.miss:k" or "r412e". The call that
@@ -77,15 +118,11 @@ pub extern "C" fn barepmc_portable(id: u32) -> barepmc_event {
 #[unsafe(no_mangle)]
 pub extern "C" fn barepmc_spec(spec: *const c_char) -> barepmc_event {
     // This goes into an archive member of its own, so it must not touch a mutable static.
-    let parser: Parser = |spec| {
-        // SAFETY: the header's contract, and the callers do not let the CPU change.
-        let info = unsafe { PmuInfo::detect(&Native) };
-        Event::parse(spec, info.pmu, tables::ALL)
-    };
+    let parser: Parser = |spec| Event::parse(spec, PmuInfo::from_cpuid(&Native).pmu, tables::ALL);
     barepmc_event {
-        id: 0,
         spec,
         parser: parser as *const c_void,
+        ..barepmc_event::new(kind::SPEC, 0)
     }
 }
 
@@ -94,32 +131,36 @@ impl barepmc_event {
     ///
     /// `self` is zero or from one of the functions above, and the result does not outlive its spec.
     pub unsafe fn resolve(&self, position: usize, default: Event) -> Result<Event, Failure> {
-        if !self.parser.is_null() {
-            // SAFETY: `barepmc_spec` stored a `Parser`, and the caller vouches for the string.
-            let (parse, spec) = unsafe {
-                (
-                    mem::transmute::<*const c_void, Parser>(self.parser),
-                    abi::text(self.spec),
-                )
-            };
-            return match parse(spec) {
-                Ok(event) => Ok(event.named(spec)),
-                Err(error) => Err(Failure::Spec {
-                    event: position,
-                    problem: error.problem,
-                    byte: error.span.start,
-                }),
-            };
-        }
-        match self.id {
-            0 => Ok(default),
-            id if id == barepmc_portable_id::BAREPMC_TIME as usize => Ok(Event::TIME),
-            id => Portable::ALL
-                .get(id - 1)
-                .map(|&event| Event::portable(event))
-                .ok_or(Failure::Driver(Error::NoSuchEvent {
-                    event: position as u8,
-                })),
+        const TIME: u64 = barepmc_portable_id::BAREPMC_TIME as u64;
+        let event = match (self.kind, self.value) {
+            (kind::DEFAULT, 0) => Some(default),
+            (kind::PORTABLE, TIME) => Some(Event::TIME),
+            (kind::PORTABLE, id) => PORTABLE.get((id as usize).wrapping_sub(1)).copied(),
+            (kind::RAW, select) => Some(Event::raw(select)),
+            // SAFETY: the caller's promise.
+            (kind::SPEC, _) => return unsafe { self.parse(position) },
+            _ => None,
+        };
+        event.ok_or(Failure::Driver(Error::NoSuchEvent {
+            event: position as u8,
+        }))
+    }
+
+    unsafe fn parse(&self, position: usize) -> Result<Event, Failure> {
+        // SAFETY: `barepmc_spec` stored a `Parser`, and the caller vouches for the string.
+        let (parse, spec) = unsafe {
+            (
+                mem::transmute::<*const c_void, Parser>(self.parser),
+                abi::text(self.spec),
+            )
+        };
+        match parse(spec) {
+            Ok(event) => Ok(event.named(spec)),
+            Err(error) => Err(Failure::Spec {
+                event: position,
+                problem: error.problem,
+                byte: error.span.start,
+            }),
         }
     }
 }

@@ -21,7 +21,6 @@ pub struct Settings {
 struct State {
     phase: AtomicU8,
     settings: UnsafeCell<MaybeUninit<Settings>>,
-    profiler: UnsafeCell<Profiler<CKernel>>,
 }
 
 /// cbindgen:ignore
@@ -31,21 +30,16 @@ mod phase {
     pub const READY: u8 = 2;
 }
 
-// SAFETY: `phase` orders the write of `settings` before its reads, and only `forget` writes
-// `profiler`, whose caller vouches that nothing else uses it.
+// SAFETY: `phase` orders the write of `settings` before its reads.
 unsafe impl Sync for State {}
 
 static STATE: State = State {
     phase: AtomicU8::new(phase::EMPTY),
     settings: UnsafeCell::new(MaybeUninit::uninit()),
-    profiler: UnsafeCell::new(Profiler::new(CKernel)),
 };
 
-#[inline]
-pub fn profiler() -> &'static Profiler<CKernel> {
-    // SAFETY: see `State`.
-    unsafe { &*STATE.profiler.get() }
-}
+/// cbindgen:ignore
+pub static PROFILER: Profiler<CKernel> = Profiler::new(CKernel);
 
 #[inline]
 pub fn settings() -> Option<&'static Settings> {
@@ -66,17 +60,16 @@ pub fn keep(new: Settings) -> Option<&'static Settings> {
     settings()
 }
 
-/// Returns to the state before `barepmc_init`.
+/// Makes room for other settings.
 ///
 /// # Safety
 ///
-/// Nothing else uses the profiler or the settings meanwhile, not even in an NMI.
+/// The profiler is not set up, and no result of `settings` is in use.
 pub unsafe fn forget() {
-    // SAFETY: the caller's promise.
-    unsafe { STATE.profiler.get().write(Profiler::new(CKernel)) }
     STATE.phase.store(phase::EMPTY, Ordering::Release);
 }
 
+/// cbindgen:ignore
 pub struct CKernel;
 
 // SAFETY: the header asks of each callback what the trait asks of its method.
@@ -89,15 +82,10 @@ unsafe impl Kernel for CKernel {
 
     #[inline]
     fn stack(&self, address: usize, privilege: Privilege) -> Option<Range<usize>> {
-        let setup = &settings()?.setup;
+        let (find, mut stack) = (settings()?.setup.find_stack?, 0..0);
         let user = privilege == Privilege::User;
-        let mut stack = setup.stacks.addr()..setup.stacks.addr().saturating_add(setup.stacks_size);
-        if !user && stack.contains(&address) {
-            return Some(stack);
-        }
         // SAFETY: the header's contract.
-        unsafe { setup.find_stack?(address, user, &mut stack.start, &mut stack.end) }
-            .then_some(stack)
+        unsafe { find(address, user, &mut stack.start, &mut stack.end) }.then_some(stack)
     }
 
     #[inline]

@@ -12,7 +12,11 @@ mod kernel;
 mod line;
 mod measurement;
 mod nmi;
+mod pump;
+mod region;
+mod self_test;
 mod setup;
+mod totals;
 
 /// The driver does not panic. If it did, the kernel's handler for invalid opcodes would say where.
 #[panic_handler]

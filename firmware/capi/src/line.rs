@@ -1,10 +1,9 @@
-//! The line to the host, and the calls that use it.
+//! The line to the host.
 
-use barepmc::{Debugcon, Error, Line, Uart16550};
+use barepmc::{Debugcon, Line, Uart16550};
 
 use crate::{
-    error::{Failure, barepmc_error, barepmc_status, report},
-    kernel::{profiler, settings},
+    error::Failure,
     setup::{BAREPMC_TRANSMIT_ONLY, barepmc_setup},
 };
 
@@ -16,9 +15,9 @@ pub const BAREPMC_COM1: u32 = 0x3F8;
 pub const BAREPMC_COM2: u32 = 0x2F8;
 /// The transmit-only debug console of QEMU and Bochs.
 pub const BAREPMC_DEBUGCON: u32 = 0xE9;
-/// For `barepmc_wait_for_host`.
-#[allow(dead_code, reason = "only C uses it")]
-pub const BAREPMC_FOREVER: u32 = 0xFFFF_FFFF;
+
+/// cbindgen:ignore
+pub const NO_LINE: Failure = Failure::NoLine("there is no line; set `port` or `send`");
 
 #[derive(Clone, Copy)]
 enum Device {
@@ -106,44 +105,4 @@ impl Line for AnyLine {
             Device::Own { is_idle, .. } => is_idle.is_none_or(|is_idle| unsafe { is_idle() }),
         }
     }
-}
-
-fn with_line(work: impl FnOnce(&mut AnyLine) -> Result<(), Error>) -> Result<(), Failure> {
-    let line = settings().ok_or(Error::NotInitialised)?.line;
-    let mut line = line.ok_or(Failure::NoLine("there is no line; set `port` or `send`"))?;
-    Ok(work(&mut line)?)
-}
-
-/// Takes the host's requests and sends what the line has room for, without waiting. Returns whether
-/// there is more to send now. Call it about once a millisecond, from any CPU, but not in an NMI.
-#[unsafe(no_mangle)]
-pub extern "C" fn barepmc_pump() -> bool {
-    let line = settings().and_then(|settings| settings.line);
-    line.is_some_and(|mut line| profiler().pump(&mut line))
-}
-
-/// Pumps until a host starts a measurement, and returns as soon as that runs on every CPU.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn barepmc_wait_for_host(
-    milliseconds: u32,
-    error: *mut barepmc_error,
-) -> barepmc_status {
-    let result = with_line(|line| profiler().wait_for_host(line, milliseconds));
-    // SAFETY: the header's contract.
-    unsafe { report(result, error) }
-}
-
-/// Stops any measurement and sends all of it. It gives up if the line takes nothing for ten seconds.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn barepmc_finish(error: *mut barepmc_error) -> barepmc_status {
-    // SAFETY: the header's contract.
-    unsafe { report(with_line(|line| profiler().finish(line)), error) }
-}
-
-/// As `barepmc_finish`, for a kernel that is dying: it breaks the driver's locks, and tells the host.
-/// The code that failed must never run again, and no other CPU may be waiting for the line.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn barepmc_finish_after_panic() {
-    // SAFETY: the caller's promise. A dying kernel could do nothing about a failure.
-    let _ = with_line(|line| unsafe { profiler().finish_after_panic(line) });
 }

@@ -3,19 +3,21 @@
 use core::{
     ffi::c_char,
     mem, ptr,
-    sync::atomic::{AtomicPtr, Ordering::Relaxed},
+    sync::atomic::{
+        AtomicBool, AtomicPtr,
+        Ordering::{Acquire, Relaxed, Release},
+    },
 };
 
-use barepmc::{Error, Event, Measurement, Overflow, Probe, Scope, Task};
+use barepmc::{Error, Event, Measurement, Overflow, Probe};
 
 use crate::{
     abi,
     error::{Failure, barepmc_error, barepmc_status, report},
     event::{BAREPMC_MAX_EVENTS, barepmc_event},
     hooks::barepmc_task,
-    kernel::profiler,
+    kernel::PROFILER,
     nmi::barepmc_registers,
-    setup::barepmc_has_pmu,
 };
 
 /// For `barepmc_probe.flags`: counts the event and takes no samples.
@@ -33,7 +35,7 @@ pub const BAREPMC_DESCENDANTS: u32 = 0x1_0000;
 /// For `barepmc_options.flags`: logs the counts of each turn of a selected task.
 pub const BAREPMC_LOG_SWITCHES: u32 = 0x2_0000;
 
-/// An overflow, as a probe's `call` sees it.
+/// An overflow, as a probe's `call` sees it. Later versions may add fields at its end.
 #[repr(C)]
 pub struct barepmc_overflow {
     /// The periods since the last call: 1, unless the NMI was late or throttled.
@@ -73,7 +75,7 @@ pub struct barepmc_probe {
 pub struct barepmc_options {
     /// Selects every task with this name, now or later.
     pub task_name: *const c_char,
-    /// Selects the live tasks with these ids.
+    /// Selects the tasks with these ids. They must be live, unless the kernel has yet to report one.
     pub task_ids: *const u64,
     /// How many those are, up to 16.
     pub task_id_count: usize,
@@ -85,6 +87,7 @@ pub struct barepmc_options {
 
 type Callback = unsafe extern "C" fn(*const barepmc_overflow);
 
+static STARTING: AtomicBool = AtomicBool::new(false);
 static CALLBACKS: [AtomicPtr<()>; BAREPMC_MAX_EVENTS] =
     [const { AtomicPtr::new(ptr::null_mut()) }; _];
 
@@ -119,7 +122,7 @@ impl barepmc_probe {
                 "a probe takes at most one ring flag, either BAREPMC_COUNT or `call`, and a depth up to 128",
             ));
         }
-        let default = if barepmc_has_pmu() || has(BAREPMC_COUNT) {
+        let default = if PROFILER.has_pmu() || has(BAREPMC_COUNT) {
             Event::CYCLES
         } else {
             Event::TIME
@@ -136,7 +139,8 @@ impl barepmc_probe {
         }
         let probe = match self.depth {
             _ if has(BAREPMC_COUNT) => Probe::count(event),
-            _ if self.call.is_some() => Probe::call(event, call_back),
+            // SAFETY: the header asks of `call` what this does.
+            _ if self.call.is_some() => unsafe { Probe::call(event, call_back) },
             _ if has(BAREPMC_FLAT) => Probe::sample(event).depth(0),
             0 => Probe::sample(event),
             depth => Probe::sample(event).depth(depth as u8),
@@ -163,11 +167,14 @@ pub unsafe extern "C" fn barepmc_start_sized(
 ) -> barepmc_status {
     // SAFETY: the header's contract, and zero suits every field.
     unsafe {
-        let options = abi::read_sized(options, options_size);
-        report(
-            options.and_then(|options| start(probes, count, probe_size, &options)),
-            error,
-        )
+        // A second call must not replace the callbacks of this one.
+        if STARTING.swap(true, Acquire) {
+            return report(Err(Error::Busy), error);
+        }
+        let started = abi::read_sized(options, options_size)
+            .and_then(|options| start(probes, count, probe_size, &options));
+        STARTING.store(false, Release);
+        report(started, error)
     }
 }
 
@@ -179,7 +186,7 @@ unsafe fn start(
 ) -> Result<(), Failure> {
     abi::check_flags(options.flags, BAREPMC_DESCENDANTS | BAREPMC_LOG_SWITCHES)?;
     // Checked early, since the running measurement's callbacks must not be replaced.
-    if profiler().is_measuring() {
+    if PROFILER.is_measuring() {
         return Err(Error::Busy.into());
     }
     let (count, probe_size) = if given.is_null() {
@@ -212,80 +219,18 @@ unsafe fn start(
     if options.flags & BAREPMC_LOG_SWITCHES != 0 {
         measurement = measurement.log_switches();
     }
-    Ok(profiler().start_measurement(&measurement)?)
+    Ok(PROFILER.start_measurement(&measurement)?)
 }
 
-/// Whether a measurement is running on this CPU, or about to.
+/// Whether a measurement is running on any CPU, or about to.
 #[unsafe(no_mangle)]
 pub extern "C" fn barepmc_is_measuring() -> bool {
-    profiler().is_measuring()
+    PROFILER.is_measuring()
 }
 
 /// Stops the measurement on every CPU. Its counts are then final, and later pumps send the rest.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn barepmc_stop(error: *mut barepmc_error) -> barepmc_status {
     // SAFETY: the header's contract.
-    unsafe { report(profiler().stop(), error) }
-}
-
-/// A count.
-#[repr(C)]
-pub struct barepmc_total {
-    /// The events.
-    pub count: u64,
-    /// Whether the event shared its counter, so that `count` is scaled up from a part of the time.
-    pub estimated: bool,
-}
-
-unsafe fn read(
-    event: usize,
-    scope: Scope,
-    total: *mut barepmc_total,
-    error: *mut barepmc_error,
-) -> barepmc_status {
-    let result = profiler().read(event, scope);
-    let found = result.unwrap_or_default();
-    // SAFETY: the header's contract.
-    unsafe {
-        total.write(barepmc_total {
-            count: found.count,
-            estimated: found.estimated,
-        });
-        report(result.map(drop), error)
-    }
-}
-
-/// Reads the probe at position `event` of the running or the last measurement, summed over all CPUs.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn barepmc_read(
-    event: usize,
-    total: *mut barepmc_total,
-    error: *mut barepmc_error,
-) -> barepmc_status {
-    // SAFETY: the header's contract.
-    unsafe { read(event, Scope::System, total, error) }
-}
-
-/// The same for one CPU.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn barepmc_read_cpu(
-    event: usize,
-    cpu: usize,
-    total: *mut barepmc_total,
-    error: *mut barepmc_error,
-) -> barepmc_status {
-    // SAFETY: the header's contract.
-    unsafe { read(event, Scope::Cpu(cpu), total, error) }
-}
-
-/// The same for a selected task, of a per-task probe.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn barepmc_read_task(
-    event: usize,
-    task: barepmc_task,
-    total: *mut barepmc_total,
-    error: *mut barepmc_error,
-) -> barepmc_status {
-    // SAFETY: the header's contract.
-    unsafe { read(event, Scope::Task(Task::from_raw(task)), total, error) }
+    unsafe { report(PROFILER.stop(), error) }
 }

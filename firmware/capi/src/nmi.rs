@@ -4,7 +4,7 @@ use core::arch::naked_asm;
 
 use barepmc::{Nmi, Registers};
 
-use crate::kernel::{profiler, settings};
+use crate::kernel::{PROFILER, settings};
 
 /// The state of interrupted code.
 #[repr(C)]
@@ -45,7 +45,7 @@ convert_registers!(Registers => barepmc_registers);
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn barepmc_handle_nmi(registers: &barepmc_registers) -> bool {
-    profiler().handle_nmi(&registers.into()) == Nmi::Mine
+    PROFILER.handle_nmi(&registers.into()) == Nmi::Mine
 }
 
 fn handle_and_pass_on(registers: &Registers) {
@@ -80,12 +80,12 @@ pub unsafe extern "C" fn barepmc_nmi_entry_swapgs() {
 /// samples. See `tick_rate`.
 #[unsafe(no_mangle)]
 pub extern "C" fn barepmc_timer_tick(registers: &barepmc_registers) {
-    profiler().timer_tick(&registers.into());
+    PROFILER.timer_tick(&registers.into());
 }
 
 /// Does what a measurement needs of this CPU. Only a kernel with several CPUs and no `local_apic`
 /// calls it, now and then on each.
 #[unsafe(no_mangle)]
 pub extern "C" fn barepmc_poll() {
-    profiler().poll();
+    PROFILER.poll();
 }

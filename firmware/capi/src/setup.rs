@@ -1,17 +1,13 @@
 //! Setting the profiler up, and taking it down.
 
-use core::{
-    ffi::c_void,
-    slice,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-};
+use core::{ffi::c_void, slice};
 
 use barepmc::{Error, IoApicTimer, Setup};
 
 use crate::{
     abi,
     error::{Failure, barepmc_error, barepmc_status, report},
-    kernel::{self, Settings, profiler},
+    kernel::{self, PROFILER, Settings},
     line::AnyLine,
     nmi::barepmc_registers,
 };
@@ -64,9 +60,9 @@ pub struct barepmc_setup {
     pub tasks: usize,
     /// How many modules and programs can be loaded at once. The default is 16.
     pub images: usize,
-    /// The rate of the time-stamp counter. By default it is taken from CPUID, or measured in 10 ms
+    /// The rate of the time-stamp counter, in Hz. By default it is taken from CPUID, or measured in 10 ms
     /// against the PIT's speaker channel.
-    pub ticks_per_second: u64,
+    pub tsc_hz: u64,
     /// The kernel's GNU build id, bare or as the whole note. It must stay in place.
     pub build_id: *const c_void,
     /// Its size.
@@ -100,8 +96,6 @@ pub struct barepmc_setup {
     pub after_nmi: Option<unsafe extern "C" fn(registers: *const barepmc_registers, handled: bool)>,
 }
 
-static HAS_PMU: AtomicBool = AtomicBool::new(false);
-
 /// Call `barepmc_init`, which passes the size.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn barepmc_init_sized(
@@ -117,19 +111,15 @@ unsafe fn init(given: barepmc_setup) -> Result<(), Failure> {
     if kernel::settings().is_some() {
         return Err(Error::AlreadyInitialised.into());
     }
-    let timers = BAREPMC_PIT_TIMER | BAREPMC_RTC_TIMER | BAREPMC_TIMER_PIN;
-    abi::check_flags(
-        given.flags,
-        BAREPMC_TRANSMIT_ONLY | BAREPMC_TEXT_SAFE | timers,
-    )?;
+    given.check_flags()?;
     if given.cpus > 1 && given.cpu.is_none() {
         return Err(Failure::Argument(
             "there are several CPUs; set `cpu` to a function that tells them apart",
         ));
     }
     // SAFETY: the header's contract covers the devices and the build id.
-    let (line, timer, mut setup) =
-        unsafe { (AnyLine::open(&given)?, given.timer()?, given.for_driver()) };
+    let (timer, line, mut setup) =
+        unsafe { (given.timer()?, AnyLine::open(&given)?, given.for_driver()) };
     let memory = if given.memory.is_null() {
         &mut []
     } else {
@@ -148,7 +138,7 @@ unsafe fn init(given: barepmc_setup) -> Result<(), Failure> {
     // SAFETY: the header asks what `init` does. After a failure the profiler is as it was, and the
     // kernel makes no other call until this one has returned.
     unsafe {
-        profiler()
+        PROFILER
             .init(memory, setup)
             .inspect_err(|_| kernel::forget())?;
     }
@@ -156,8 +146,18 @@ unsafe fn init(given: barepmc_setup) -> Result<(), Failure> {
 }
 
 impl barepmc_setup {
+    pub fn check_flags(&self) -> Result<(), Failure> {
+        let timers = BAREPMC_PIT_TIMER | BAREPMC_RTC_TIMER | BAREPMC_TIMER_PIN;
+        abi::check_flags(
+            self.flags,
+            BAREPMC_TRANSMIT_ONLY | BAREPMC_TEXT_SAFE | timers,
+        )
+    }
+
     unsafe fn for_driver(&self) -> Setup {
+        let stacks = self.stacks.expose_provenance();
         let mut setup = Setup::new()
+            .stacks(stacks..stacks.saturating_add(self.stacks_size))
             .cpus(self.cpus.max(1))
             .tasks(self.tasks)
             .tick_rate(self.tick_rate.try_into().unwrap_or(u32::MAX))
@@ -169,8 +169,8 @@ impl barepmc_setup {
         if self.images != 0 {
             setup = setup.images(self.images);
         }
-        if self.ticks_per_second != 0 {
-            setup = setup.ticks_per_second(self.ticks_per_second);
+        if self.tsc_hz != 0 {
+            setup = setup.tsc_hz(self.tsc_hz);
         }
         if self.flags & BAREPMC_TEXT_SAFE != 0 {
             setup = setup.text_safe();
@@ -205,26 +205,21 @@ impl barepmc_setup {
 /// It joins any running measurement. Having no PMU is no error.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn barepmc_add_cpu(error: *mut barepmc_error) -> barepmc_status {
-    let added = profiler().add_cpu().map(|info| {
-        HAS_PMU.fetch_or(info.scheme.is_ok(), Relaxed);
-    });
     // SAFETY: the header's contract.
-    unsafe { report(added, error) }
+    unsafe { report(PROFILER.add_cpu().map(drop), error) }
 }
 
 /// Whether a CPU that was added has performance counters.
 #[unsafe(no_mangle)]
 pub extern "C" fn barepmc_has_pmu() -> bool {
-    HAS_PMU.load(Relaxed)
+    PROFILER.has_pmu()
 }
 
 /// Stops any measurement, drops what has not been sent, and gives the memory back. `barepmc_init`
 /// may then be called again, as by a kernel that has moved itself. No other CPU may be in the driver
-/// or call it meanwhile.
+/// or call it meanwhile. If a CPU does not stop, the driver stays set up.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn barepmc_shut_down() {
-    // It fails only if there is nothing to stop.
-    let _ = profiler().stop();
-    // SAFETY: the caller keeps other CPUs out, and with no measurement the driver raises no NMI.
-    unsafe { kernel::forget() }
+pub unsafe extern "C" fn barepmc_shut_down(error: *mut barepmc_error) -> barepmc_status {
+    // SAFETY: the caller keeps other CPUs out, and the profiler is then no longer set up.
+    unsafe { report(PROFILER.shut_down().map(|_| kernel::forget()), error) }
 }

@@ -73,6 +73,15 @@ static void counters(void)
     CHECK(counts[0] > 2000 && later[0] == counts[0]);
     barepmc_counters_close(&set);
 
+    // Retired branches, on both parts.
+    events[1] = barepmc_raw(0xC4);
+    OK(barepmc_counters_open(&set, events, 2, &error));
+    barepmc_counters_begin(&set);
+    SPIN(1000);
+    barepmc_counters_end(&set, counts);
+    NEAR(counts[1], 1000, 0);
+    barepmc_counters_close(&set);
+
     events[1] = barepmc_spec("cycles,nonsense");
     CHECK(barepmc_counters_open(&set, events, 2, &error) == BAREPMC_BAD_SPEC);
     CHECK(error.event == 1 && error.value == 7 && holds(error.message, "unknown qualifier"));
@@ -108,7 +117,9 @@ static void refusals(void)
     CHECK(barepmc_init(&setup, NULL) == BAREPMC_ALREADY_INITIALISED);
     CHECK(barepmc_start(NULL, 0, NULL, &error) == BAREPMC_NO_APIC && holds(error.message, "local_apic"));
     CHECK(barepmc_finish(NULL) == BAREPMC_NO_LINE);
-    barepmc_shut_down();
+    OK(barepmc_shut_down(NULL));
+    CHECK(!barepmc_has_pmu() && barepmc_shut_down(NULL) == BAREPMC_NOT_INITIALISED);
+    CHECK(barepmc_self_test(&(barepmc_setup){0}, NULL, NULL) == BAREPMC_NO_LINE);
 }
 
 static volatile unsigned periods, in_three_quarters, foreign_nmis;
@@ -170,7 +181,7 @@ static void measurements(void)
     CHECK(barepmc_region_end(&region, &count, 1) == 1);
     print_number("counted in a region of 2001: ", count);
     CHECK(count >= 2001 && count <= 2001 + (sizeof(void *) == 8 ? 100 : 400));
-    barepmc_shut_down();
+    OK(barepmc_shut_down(NULL));
 }
 
 static size_t send_slowly(const uint8_t *bytes, size_t count)
@@ -221,7 +232,7 @@ static void stack_depths(void)
     print_number("stack for an NMI: ", nmi);
     print_number("stack to pump: ", pumping);
     CHECK(starting <= 12288 && nmi <= 1024 && pumping <= 3072);
-    barepmc_shut_down();
+    OK(barepmc_shut_down(NULL));
 }
 
 // Takes a whole profile before the first byte is sent.
@@ -292,12 +303,100 @@ static void own_timer(void)
     OK(barepmc_finish(NULL));
 }
 
+static void rtc_timer(void)
+{
+    barepmc_setup setup = usual();
+    setup.port = BAREPMC_COM1, setup.io_apic = 0xFEC00000, setup.flags = BAREPMC_RTC_TIMER;
+    set_up(&setup);
+    out(0x70, 0xB);
+    uint8_t control = in(0x71);
+    OK(barepmc_wait_for_host(BAREPMC_FOREVER, NULL));
+    barepmc_total time = {0};
+    while (time.count < 600000000 && barepmc_read(0, &time, NULL) == BAREPMC_OK) work(1, true);
+    OK(barepmc_finish(NULL));
+    out(0x70, 0xB);
+    CHECK(in(0x71) == control);
+}
+
+#ifdef __x86_64__
+#define GS_BASE 0xC0000101
+#define OTHER_GS_BASE 0xC0000102
+
+static const char per_cpu = 'k', users = 'u';
+static volatile unsigned with_kernels_gs, with_another_gs;
+
+static void set_base(uint32_t msr, size_t base)
+{
+    __asm__ volatile("wrmsr" : : "c"(msr), "a"(base), "d"(base >> 32) : "memory");
+}
+
+static char read_gs(void)
+{
+    char first;
+    __asm__ volatile("mov %%gs:0, %0" : "=r"(first));
+    return first;
+}
+
+static void note_gs(const barepmc_overflow *overflow)
+{
+    (void)overflow;
+    read_gs() == per_cpu ? with_kernels_gs++ : with_another_gs++;
+}
+
+// NMIs in ring 0 with either GS loaded, as before and after a system call's SWAPGS.
+static void swapped_gs(void)
+{
+    barepmc_setup setup = usual();
+    set_up(&setup);
+    // The kernel is also mapped at its load address, which is positive.
+    set_base(GS_BASE, (size_t)&users & 0xFFFFFF);
+    set_base(OTHER_GS_BASE, (size_t)&per_cpu);
+    barepmc_probe probe = {.event = barepmc_portable(BAREPMC_INSTRUCTIONS), .period = 10007, .call = note_gs};
+    set_gate(2, barepmc_nmi_entry_swapgs);
+    OK(barepmc_start(&probe, 1, NULL, NULL));
+    for (int round = 0; round < 100; round++) {
+        SPIN(10000);
+        CHECK(read_gs() == (round % 2 ? per_cpu : users));
+        __asm__ volatile("swapgs");
+    }
+    CHECK(with_kernels_gs >= 199 && with_another_gs == 0);
+    // The plain stub leaves GS as it is.
+    set_gate(2, barepmc_nmi_entry);
+    SPIN(10000);
+    CHECK(with_another_gs > 0);
+    OK(barepmc_shut_down(NULL));
+}
+#else
+static void swapped_gs(void) {}
+#endif
+
+static unsigned jobs;
+
+static void run_here(size_t cpu, void (*job)(void *), void *context)
+{
+    jobs += cpu == 0;
+    job(context);
+}
+
+static void self_test(size_t flags)
+{
+    barepmc_setup setup = {.port = BAREPMC_COM1, .baud = 115200, .local_apic = 0xFEE00000};
+    barepmc_self_test_options options = {.run_on_cpu = run_here, .flags = flags};
+    set_gate(2, barepmc_self_test_nmi_entry);
+    barepmc_status status = barepmc_self_test(&setup, &options, &error);
+    CHECK(jobs == 1);
+    print_number("parts that failed: ", status == BAREPMC_SELF_TEST_FAILED ? error.value : status);
+}
+
 void kernel_main(const char *command_line)
 {
-    if (holds(command_line, "part=calls")) counters(), refusals(), measurements(), stack_depths();
+    if (holds(command_line, "part=calls")) counters(), refusals(), measurements(), stack_depths(), swapped_gs();
     if (holds(command_line, "part=dump")) buffer_then_dump();
     if (holds(command_line, "part=panic")) die_on_debugcon();
     if (holds(command_line, "part=tick")) own_timer();
+    if (holds(command_line, "part=rtc")) rtc_timer();
+    if (holds(command_line, "part=check")) self_test(0);
+    if (holds(command_line, "part=serve")) self_test(BAREPMC_SERVE);
     print_number("checks passed: ", passed);
     power_off();
 }

@@ -1,7 +1,6 @@
 //! The kernel's side of barepmc.
 
 use core::ops::Range;
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use barepmc::{Image, IoApicTimer, Kernel, Privilege, Probe, Profiler, Registers, Setup, Task};
 use spin::Once;
@@ -12,7 +11,6 @@ use crate::{apic, current_cpu, memory, options, scheduler, smp};
 
 /// The kernel's profiler.
 pub static PROFILER: Profiler<DemoKernel> = Profiler::new(DemoKernel);
-static HAS_PMU: AtomicBool = AtomicBool::new(false);
 
 /// Answers the driver's questions.
 pub struct DemoKernel;
@@ -80,15 +78,9 @@ pub(crate) fn init(pit: Option<Route>) {
 }
 
 pub(crate) fn add_cpu() {
-    let pmu = PROFILER
+    PROFILER
         .add_cpu()
         .unwrap_or_else(|error| panic!("cannot add this CPU to the profiler: {error}"));
-    HAS_PMU.fetch_or(pmu.scheme.is_ok(), Relaxed);
-}
-
-/// Whether any CPU has performance counters.
-pub fn has_pmu() -> bool {
-    HAS_PMU.load(Relaxed)
 }
 
 /// Returns once a measurement runs: the kernel's own if the command line says `auto`, or else the

@@ -1,6 +1,6 @@
 //! The rate of the time-stamp counter.
 
-use crate::Hardware;
+use crate::{Hardware, hardware, rolled};
 
 /// The frequency of the 8254 timer.
 pub(crate) const PIT_HZ: u64 = 1_193_182;
@@ -37,27 +37,23 @@ impl Clock {
     }
 }
 
-/// Asks CPUID for the rate, or else measures it against the PIT's speaker channel. 0 if both fail.
+/// Asks CPUID for the rate, or else measures it against the PIT's speaker channel. Where firmware has
+/// switched that off, it takes the nominal rate. 0 if all fail.
 ///
 /// # Safety
 ///
 /// The caller is in ring 0, and nothing else is using that channel.
 pub(crate) unsafe fn find_rate(hardware: &impl Hardware) -> u64 {
     const CRYSTAL_LEAF: u32 = 0x15;
-    if hardware.cpuid(0, 0, 0)[0] >= CRYSTAL_LEAF
-        && let [
-            denominator @ (1..),
-            numerator @ (1..),
-            crystal_hz @ (1..),
-            _,
-        ] = hardware.cpuid(CRYSTAL_LEAF, 0, 0)
-    {
+    const NOMINAL_LEAF: u32 = 0x16;
+    let [denominator, numerator, crystal_hz, _] = hardware::leaf(hardware, CRYSTAL_LEAF, 0);
+    if denominator != 0 && numerator != 0 && crystal_hz != 0 {
         return u64::from(crystal_hz) * u64::from(numerator) / u64::from(denominator);
     }
+    let nominal_mhz = hardware::leaf(hardware, NOMINAL_LEAF, 0)[0] & 0xFFFF;
     // SAFETY: the caller's promise.
-    (0..8)
-        .find_map(|_| unsafe { measure_rate(hardware) })
-        .unwrap_or(0)
+    let measured = rolled(0..8).find_map(|_| unsafe { measure_rate(hardware) });
+    measured.unwrap_or(u64::from(nominal_mhz) * 1_000_000)
 }
 
 /// One try of about 10 ms, which fails if the CPU was taken away at a bad moment.
@@ -71,6 +67,8 @@ unsafe fn measure_rate(hardware: &impl Hardware) -> Option<u64> {
     const COUNT_DOWN_ONCE: u8 = 0xB0;
     const LATCH: u8 = 0x80;
     const SPAN: u16 = 12_000;
+    /// A PIT that has not moved after this many reads is switched off.
+    const PATIENCE: u32 = 2000;
 
     // SAFETY: the caller lends these ports, and the control port is restored.
     unsafe {
@@ -91,7 +89,7 @@ unsafe fn measure_rate(hardware: &impl Hardware) -> Option<u64> {
         let (start, start_doubt, first) = read();
         let ran_out = || hardware.read_port(CONTROL) & RAN_OUT != 0;
         let end = (0..200_000)
-            .map(|_| read())
+            .map_while(|reads| Some(read()).filter(|now| now.2 != first || reads < PATIENCE))
             .find(|end| first.wrapping_sub(end.2) >= SPAN || ran_out());
         let valid = !ran_out();
         hardware.write_port(CONTROL, control);

@@ -1,27 +1,19 @@
 //! Counting on one CPU, with no interrupt, memory or host.
 
-use core::{
-    hint::black_box,
-    marker::PhantomData,
-    sync::atomic::{AtomicUsize, Ordering},
-};
+use core::marker::PhantomData;
 
 use barepmc_events::Event;
 use barepmc_wire::{Error, MAX_EVENTS};
 
 use crate::{
     Hardware, Native, PmuInfo, Probe,
-    hardware::InterruptsOff,
-    pmu::{Bank, Program},
+    overhead::{least_of, pinned},
+    pmu::{Bank, Configuring, Program},
+    probe::suits_core,
 };
 
-/// How many [`Counters`] are changing shared registers. A profiler waits for 0 before it takes or
-/// returns counters in an NMI, which could otherwise fall between their read and their write.
-static CONFIGURING: AtomicUsize = AtomicUsize::new(0);
-
-pub(crate) fn are_configuring() -> bool {
-    CONFIGURING.load(Ordering::Acquire) != 0
-}
+/// The tries that find the cost of measuring.
+const TRIES: usize = 4;
 
 /// `N` counters on the current CPU, held until this is dropped.
 ///
@@ -40,6 +32,7 @@ pub(crate) fn are_configuring() -> bool {
 #[derive(Debug)]
 pub struct Counters<const N: usize, H: Hardware = Native> {
     hardware: H,
+    configuring: Configuring,
     bank: Bank,
     totals: [u64; N],
     overhead: [u64; N],
@@ -85,6 +78,7 @@ impl<const N: usize, H: Hardware> Counters<N, H> {
 
     unsafe fn open_any(hardware: H, events: &[Event]) -> Result<Self, Error> {
         let mut counters = Self {
+            configuring: Configuring::of_this_cpu(&hardware),
             hardware,
             bank: Bank::EMPTY,
             totals: [0; N],
@@ -92,17 +86,13 @@ impl<const N: usize, H: Hardware> Counters<N, H> {
             running: false,
             stays_on_its_cpu: PhantomData,
         };
-        // SAFETY: the caller's promise.
-        unsafe { claim(&counters.hardware, &mut counters.bank, events) }?;
-        // The least of a few tries, since the first finds the caches cold.
-        let mut overhead = [u64::MAX; N];
-        for _ in 0..4 {
-            let ((), cost) = counters.measure(|| ());
-            overhead
-                .iter_mut()
-                .zip(cost)
-                .for_each(|(least, cost)| *least = cost.min(*least));
-        }
+        let (hardware, bank) = (&counters.hardware, &mut counters.bank);
+        // SAFETY: the caller's promise, and the flag keeps others from taking a counter.
+        unsafe { (counters.configuring).during(hardware, || claim(hardware, bank, events)) }?;
+        let mut overhead = [0; N];
+        least_of(TRIES, &mut overhead, |costs| {
+            *costs = counters.measure(|| ()).1
+        });
         counters.overhead = overhead;
         counters.totals = [0; N];
         Ok(counters)
@@ -170,7 +160,7 @@ impl<const N: usize, H: Hardware> Counters<N, H> {
             let (hardware, bank) = (&self.hardware, &self.bank);
             // SAFETY: the caller of `open` keeps this in ring 0.
             unsafe {
-                configure(hardware, || {
+                self.configuring.during(hardware, || {
                     bank.counters
                         .iter()
                         .for_each(|counter| counter.set_counting(hardware, running))
@@ -183,47 +173,31 @@ impl<const N: usize, H: Hardware> Counters<N, H> {
 impl<const N: usize, H: Hardware> Drop for Counters<N, H> {
     fn drop(&mut self) {
         // SAFETY: the caller of `open` keeps this in ring 0.
-        unsafe { configure(&self.hardware, || self.bank.release(&self.hardware)) }
+        unsafe { (self.configuring).during(&self.hardware, || self.bank.release(&self.hardware)) }
     }
 }
 
-/// Runs `work` where it stands, though the compiler would be free to move a pure computation.
-#[inline(always)]
-pub(crate) fn pinned<R>(work: impl FnOnce() -> R) -> R {
-    black_box(black_box(work)())
-}
-
-/// Runs `change` with no other user of the counters interrupting it. The caller is in ring 0.
-unsafe fn configure<R>(hardware: &impl Hardware, change: impl FnOnce() -> R) -> R {
-    // SAFETY: the caller's promise.
-    let _off = unsafe { InterruptsOff::new(hardware) };
-    CONFIGURING.fetch_add(1, Ordering::AcqRel);
-    let result = change();
-    CONFIGURING.fetch_sub(1, Ordering::AcqRel);
-    result
-}
-
-/// The caller is in ring 0, and keeps `bank` there, on this CPU.
+/// # Safety
+///
+/// The caller is in ring 0, and keeps `bank` there, on this CPU. Nobody takes a counter meanwhile.
 unsafe fn claim(hardware: &impl Hardware, bank: &mut Bank, events: &[Event]) -> Result<(), Error> {
     if events.is_empty() || events.len() > MAX_EVENTS {
         return Err(Error::EventCount);
     }
-    // SAFETY: the caller's promise, and `configure` keeps others from taking a counter meanwhile.
+    // SAFETY: the caller's promise.
     unsafe {
-        configure(hardware, || {
-            let info = PmuInfo::detect(hardware);
-            let mut allocation = Bank::offer(hardware, &info);
-            for (position, &event) in (0..).zip(events) {
-                let config = Probe::count(event).config(&info, position)?;
-                if !crate::measurement::suits_core(&config, &info) {
-                    return Err(Error::NoSuchEvent { event: position });
-                }
-                if !allocation.add(&Program::new(hardware, &info, &config, position)?, position) {
-                    return Err(Error::NoCounterFree { event: position });
-                }
+        let info = PmuInfo::detect(hardware);
+        let mut allocation = Bank::offer(hardware, &info);
+        for (position, &event) in (0..).zip(events) {
+            let config = Probe::count(event).config(&info, position)?;
+            if !suits_core(&config, &info) {
+                return Err(Error::NoSuchEvent { event: position });
             }
-            bank.claim(hardware, &info, &allocation, false);
-            Ok(())
-        })
+            if !allocation.add(&Program::new(hardware, &info, &config, position)?, position) {
+                return Err(Error::NoCounterFree { event: position });
+            }
+        }
+        bank.claim(hardware, &info, &allocation, false);
     }
+    Ok(())
 }

@@ -52,8 +52,8 @@ pub unsafe trait Hardware {
 
     /// The first read of a counter's select register, or `None` if it faults.
     ///
-    /// Neither real CPUs, QEMU nor KVM fault on the registers that detection reads. A kernel that
-    /// can recover from #GP may override this for other hypervisors.
+    /// Real CPUs, QEMU and KVM do not fault on the registers that detection reads, and Hyper-V is
+    /// asked first. A kernel that can recover from #GP may override this for other hypervisors.
     ///
     /// # Safety
     ///
@@ -145,6 +145,16 @@ pub unsafe trait Hardware {
     unsafe fn enable_interrupts(&self) {
         // SAFETY: the caller's promise.
         unsafe { asm!("sti", options(nostack)) }
+    }
+}
+
+/// A basic CPUID leaf, or zeros if it is past the limit, where CPUs return unrelated data.
+#[inline(never)]
+pub(crate) fn leaf(hardware: &impl Hardware, leaf: u32, subleaf: u32) -> [u32; 4] {
+    if leaf <= hardware.cpuid(0, 0, 0)[0] {
+        hardware.cpuid(leaf, subleaf, 0)
+    } else {
+        [0; 4]
     }
 }
 

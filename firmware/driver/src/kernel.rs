@@ -17,7 +17,7 @@ pub unsafe trait Kernel: Sync {
     }
 
     /// The stack of that privilege which holds `address`. All of it must be readable now, without
-    /// a fault. Call chains are read only within such bounds, or through [`Kernel::read_word`].
+    /// a fault, which under SMAP no user stack is. Call chains are read only within such bounds, or through [`Kernel::read_word`].
     #[inline]
     fn stack(&self, address: usize, privilege: Privilege) -> Option<Range<usize>> {
         let _ = (address, privilege);
@@ -53,7 +53,8 @@ pub enum Privilege {
     User,
 }
 
-/// The interrupted code's state. On x86_64 it is laid out as RBP pushed onto an interrupt frame.
+/// The interrupted code's state. On x86_64 it is laid out as RBP pushed onto an interrupt frame,
+/// and it will never have other fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct Registers {
@@ -103,7 +104,12 @@ pub trait Line {
 
 /// A source of periodic NMIs, for time profiles on a CPU with no PMU. It interrupts one CPU, and
 /// the driver passes each tick on to the others.
-pub trait NmiTimer: Sync {
+///
+/// # Safety
+///
+/// [`NmiTimer::acknowledge`] is called in NMIs, at any instruction of the kernel or of the other
+/// methods, and while those run on another CPU. It must not lock, fault, panic or touch FPU state.
+pub unsafe trait NmiTimer: Sync {
     /// The period that the timer can give which is nearest to `nanoseconds`.
     fn nearest_period(&self, nanoseconds: u32) -> u32;
 
@@ -114,6 +120,6 @@ pub trait NmiTimer: Sync {
     fn stop(&self);
 
     /// Called in each NMI on that CPU. Says whether the timer may have raised it, and lets it raise
-    /// the next. It must not lock, fault or panic.
+    /// the next.
     fn acknowledge(&self) -> bool;
 }

@@ -2,9 +2,16 @@
 
 use core::ops::Range;
 
-use barepmc_wire::armor::Armor;
+use barepmc_wire::{MAX_CPUS, armor::Armor};
 
 use crate::NmiTimer;
+
+/// The most tasks or images: few enough that the sum of their sizes fits 32 bits.
+const MAX_ENTRIES: usize = 1 << 20;
+
+const fn at_most(count: usize, limit: usize) -> usize {
+    if count < limit { count } else { limit }
+}
 
 /// The settings for [`Profiler::init`](crate::Profiler::init). By default: one CPU, no tasks, and
 /// counting only.
@@ -18,7 +25,7 @@ pub struct Setup {
     pub(crate) local_apic: Option<usize>,
     pub(crate) nmi_timer: Option<&'static dyn NmiTimer>,
     pub(crate) tick_rate: u32,
-    pub(crate) ticks_per_second: Option<u64>,
+    pub(crate) tsc_hz: Option<u64>,
     pub(crate) build_id: &'static [u8],
     pub(crate) armor: Armor,
 }
@@ -40,7 +47,7 @@ impl Setup {
             local_apic: None,
             nmi_timer: None,
             tick_rate: 0,
-            ticks_per_second: None,
+            tsc_hz: None,
             build_id: &[],
             armor: Armor::Binary,
         }
@@ -48,17 +55,26 @@ impl Setup {
 
     /// How many CPUs [`Kernel::cpu`](crate::Kernel::cpu) numbers, up to 4,096.
     pub const fn cpus(self, cpus: usize) -> Self {
-        Self { cpus, ..self }
+        Self {
+            cpus: at_most(cpus, MAX_CPUS + 1),
+            ..self
+        }
     }
 
     /// How many tasks can live at once, for a kernel that calls the task hooks.
     pub const fn tasks(self, tasks: usize) -> Self {
-        Self { tasks, ..self }
+        Self {
+            tasks: at_most(tasks, MAX_ENTRIES),
+            ..self
+        }
     }
 
     /// How many modules and programs can be loaded at once. The default is 16.
     pub const fn images(self, images: usize) -> Self {
-        Self { images, ..self }
+        Self {
+            images: at_most(images, MAX_ENTRIES),
+            ..self
+        }
     }
 
     /// One range of plain memory that holds the kernel's stacks, and is mapped throughout in every
@@ -101,9 +117,9 @@ impl Setup {
 
     /// The rate of the time-stamp counter. Without it, `init` asks CPUID, or else spends 10 ms
     /// measuring it against the PIT's speaker channel.
-    pub const fn ticks_per_second(self, ticks: u64) -> Self {
+    pub const fn tsc_hz(self, rate: u64) -> Self {
         Self {
-            ticks_per_second: Some(ticks),
+            tsc_hz: Some(rate),
             ..self
         }
     }

@@ -7,7 +7,7 @@ SOURCES ?= kernel.c
 FRAMES ?= -fno-omit-frame-pointer
 CFLAGS = -O2 -g -Wall -Wextra -Werror -ffreestanding -fno-pic -fno-stack-protector -fcf-protection=none \
 	-mgeneral-regs-only $(FRAMES) -I. -I$(BAREPMC)/include
-LDFLAGS = -nostdlib -static -no-pie -T kernel.ld -Wl,-z,max-page-size=4096,-z,noexecstack,--build-id=none
+LDFLAGS = -nostdlib -static -no-pie -T kernel.ld -Wl,--gc-sections,-z,max-page-size=4096,-z,noexecstack,--build-id=none
 LIBRARY = $(BAREPMC)/lib/barepmc/libbarepmc-$(ARCH).a
 
 # The 64-bit kernel runs in the top 2 GiB, and the 32-bit one where it was loaded.

@@ -60,7 +60,7 @@ impl Workload {
 
 /// Runs `round` this many times on every CPU, and pumps the line after each.
 fn in_rounds(rounds: usize, round: impl Fn(usize) + Sync) {
-    if !profiler::has_pmu() && crate::options().rounds.is_none() {
+    if !PROFILER.has_pmu() && crate::options().rounds.is_none() {
         return repeat_for_the_timer(rounds, &round);
     }
     smp::on_every_cpu(|| {

@@ -46,7 +46,7 @@ pub struct SelfTest {
     local_apic: Option<usize>,
     in_ring_3: Option<fn(usize)>,
     events: fn(Pmu) -> &'static [Event],
-    ticks_per_second: Option<u64>,
+    tsc_hz: Option<u64>,
     sweeps: bool,
 }
 
@@ -56,7 +56,7 @@ impl SelfTest {
     /// # Safety
     ///
     /// The test runs in ring 0, one at a time, and is never moved to another CPU meanwhile. Unless
-    /// [`SelfTest::ticks_per_second`] is given, it may use the PIT's speaker channel.
+    /// [`SelfTest::tsc_hz`] is given, it may use the PIT's speaker channel.
     pub const unsafe fn new() -> Self {
         Self {
             cpus: 1,
@@ -64,7 +64,7 @@ impl SelfTest {
             local_apic: None,
             in_ring_3: None,
             events: |_| &[],
-            ticks_per_second: None,
+            tsc_hz: None,
             sweeps: false,
         }
     }
@@ -110,8 +110,8 @@ impl SelfTest {
 
     /// Gives the rate of the time-stamp counter, so that it is not measured.
     #[must_use]
-    pub const fn ticks_per_second(mut self, rate: u64) -> Self {
-        self.ticks_per_second = Some(rate);
+    pub const fn tsc_hz(mut self, rate: u64) -> Self {
+        self.tsc_hz = Some(rate);
         self
     }
 
@@ -141,7 +141,7 @@ impl SelfTest {
     fn clock(&self) -> Clock {
         // SAFETY: the promise made to `new`.
         let measure = || unsafe { clock::find_rate(&Native) };
-        Clock::new(self.ticks_per_second.unwrap_or_else(measure))
+        Clock::new(self.tsc_hz.unwrap_or_else(measure))
     }
 
     fn report(&self, output: &mut Output, sweeps: bool) -> usize {

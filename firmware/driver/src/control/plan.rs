@@ -1,5 +1,7 @@
 //! A measurement as it was asked for: checking it, and turning it into each CPU's run.
 
+use core::sync::atomic::Ordering::Relaxed;
+
 use barepmc_wire::{
     Code, CpuSet, DEFAULT_PERIOD, DEFAULT_TIME_PERIOD, Error, EventConfig, MAX_EVENTS, Mode, Start,
     Transition,
@@ -8,8 +10,8 @@ use barepmc_wire::{
 use crate::{
     Hardware, Kernel, Measurement,
     cpu::{Cpu, Run, Track},
-    measurement::{Callback, suits_core},
     pmu::{Allocation, Bank, MAX_PERIOD, Program},
+    probe::{Callback, suits_core},
     profiler::Env,
     registry::Selection,
 };
@@ -147,6 +149,10 @@ impl Plan {
         let registry = &env.shared.registry;
         if self.is_per_task() && registry.slots.is_empty() {
             return Err(Error::NoTaskHooks);
+        }
+        // A kernel whose work has not begun has yet to start the tasks.
+        if env.shared.awaits_host.load(Relaxed) || !registry.has_spawned(env.hardware) {
+            return Ok(());
         }
         let missing = self
             .selection

@@ -29,7 +29,7 @@ pub(crate) use self::{
     ring::Word,
     run::{Run, Track},
 };
-use crate::{Hardware, PmuInfo, apic::LocalApic, profiler::Env};
+use crate::{Hardware, PmuInfo, apic::LocalApic, pmu::Configuring, profiler::Env};
 
 /// Bits of [`Cpu::pending`].
 pub(crate) mod order {
@@ -61,6 +61,7 @@ pub(crate) struct Identity {
     pub(crate) apic: Option<LocalApic>,
     pub(crate) apic_id: u32,
     pub(crate) rearm: Rearm,
+    pub(crate) configuring: Configuring,
 }
 
 impl Identity {
@@ -142,6 +143,14 @@ impl Cpu {
 
     pub(crate) fn is_idle(&self) -> bool {
         self.state.load(Acquire) == IDLE
+    }
+
+    /// Whether it is idle, has left the NMI in which it stopped, and has no other on its way.
+    pub(crate) fn is_at_rest(&self) -> bool {
+        // In this order, since an NMI sets `busy` before it takes the kick.
+        self.is_idle()
+            && self.pending.load(Acquire) & order::KICKED == 0
+            && !self.busy.load(Acquire)
     }
 
     /// Whether it has yet to carry out a start or a reading.

@@ -10,7 +10,7 @@ use core::sync::atomic::{
 };
 
 use super::{Cpu, IDLE, Identity, RUNNING, Rearm, Run, STARTING, order};
-use crate::{Hardware, Kernel, Nmi, Registers, counters, pmu, profiler::Env};
+use crate::{Hardware, Kernel, Nmi, Registers, pmu, profiler::Env};
 
 /// One NMI can be latched while another is on its way.
 const MAX_OWED: i32 = 2;
@@ -162,7 +162,7 @@ impl Cpu {
         // A foreign NMI that was taken for an overflow's leaves a debt that nothing will repay.
         self.owed_nmis.fetch_max(0, Relaxed);
         // Orders that are left here are kicked again.
-        let allowed = if counters::are_configuring() {
+        let allowed = if identity.configuring.is_set() {
             order::TICK
         } else {
             order::ALL

@@ -9,8 +9,8 @@ use barepmc_wire::{EventConfig, MAX_DEPTH, MAX_EVENTS, Mode, Record, Sample, Sli
 use super::{Cpu, Identity, Rearm, Results, overflow::Storm, quick::Quick};
 use crate::{
     Hardware,
-    measurement::Callback,
     pmu::{Bank, MAX_PERIOD, Program, emulator},
+    probe::Callback,
     profiler::Env,
     registry::{Account, TaskSlot},
 };

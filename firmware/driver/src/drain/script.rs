@@ -12,7 +12,7 @@ use crate::{
     Hardware, Image,
     control::{self, Control, Phase},
     cpu::Cpu,
-    measurement::wire_core,
+    probe::wire_core,
     profiler::{Env, anchors},
 };
 

@@ -29,7 +29,9 @@
 /// On i686 the stub loads DS and ES from SS. It leaves FS and GS alone.
 ///
 /// The handler must not fault: the IRET that ends a fault lets a second NMI in, onto the same stack.
-/// It must be compiled without SSE, as the bare-metal targets are.
+///
+/// The bare-metal targets use no vector register. Where an x86_64 target has SSE, the stub saves
+/// that state too, so CR0.TS must stay clear. A kernel with AVX, or with SSE on i686, needs its own stub.
 #[macro_export]
 macro_rules! nmi_entry {
     ($(#[$attribute:meta])* $visibility:vis $name:ident, $handler:expr $(,)?) => {
@@ -41,6 +43,9 @@ macro_rules! nmi_entry {
             "pop rdx; test edx, edx; js 3f; swapgs; 3:");
     };
     (@define $(#[$attribute:meta])* $visibility:vis $name:ident, $handler:expr, $enter:literal, $leave:literal) => {
+        #[cfg(all(panic = "abort", any(target_feature = "avx", all(target_arch = "x86", target_feature = "sse"))))]
+        ::core::compile_error!("the NMI would overwrite this target's vector registers; compile without them, or write a stub that saves them");
+
         /// The NMI's entry point. Only the CPU may call it.
         #[cfg(target_arch = "x86_64")]
         $(#[$attribute])*
@@ -55,7 +60,9 @@ macro_rules! nmi_entry {
                 "push rbp; push rdi; lea rdi, [rsp + 8]",
                 "push rax; push rcx; push rdx; push rsi; push r8; push r9; push r10; push r11",
                 $enter,
+                #[cfg(target_feature = "sse")] "sub rsp, 512; fxsave64 [rsp]",
                 "cld; call {handle}",
+                #[cfg(target_feature = "sse")] "fxrstor64 [rsp]; add rsp, 512",
                 $leave,
                 "pop r11; pop r10; pop r9; pop r8; pop rsi; pop rdx; pop rcx; pop rax",
                 "pop rdi; pop rbp; iretq",

@@ -4,7 +4,10 @@
 
 use core::{
     ptr::{self, NonNull},
-    sync::atomic::{AtomicU32, Ordering::Relaxed},
+    sync::atomic::{
+        AtomicU8, AtomicU32,
+        Ordering::{Relaxed, SeqCst},
+    },
 };
 
 use crate::{Hardware, Native, NmiTimer, clock::PIT_HZ};
@@ -24,6 +27,17 @@ const RTC_CONTROL: u8 = 0xB;
 const RTC_FLAGS: u8 = 0xC;
 const RTC_PERIODIC: u8 = 1 << 6;
 
+/// An NMI that moved the RTC's index under `start` or `stop` would have them write the wrong register,
+/// or a wrong rate, which can stop the clock.
+mod cmos {
+    /// `start` or `stop` has the ports, or the timer is off.
+    pub(super) const CHANGING: u8 = 0;
+    /// The same, and an NMI has come that could not clear the RTC's flag.
+    pub(super) const MISSED: u8 = 1;
+    pub(super) const FREE: u8 = 2;
+    pub(super) const IN_NMI: u8 = 3;
+}
+
 const ROUTE_NMI: u32 = 0x400;
 const ROUTE_MASKED: u32 = 1 << 16;
 
@@ -41,6 +55,8 @@ pub struct IoApicTimer {
     io_apic: usize,
     pin: u8,
     saved_route: [AtomicU32; 2],
+    /// Who may use the RTC's index port: one of the [`cmos`] states.
+    cmos: AtomicU8,
 }
 
 impl IoApicTimer {
@@ -72,6 +88,7 @@ impl IoApicTimer {
             io_apic,
             pin,
             saved_route: [AtomicU32::new(ROUTE_MASKED), AtomicU32::new(0)],
+            cmos: AtomicU8::new(cmos::CHANGING),
         }
     }
 
@@ -99,6 +116,10 @@ impl IoApicTimer {
     fn write_port(&self, port: u16, value: u8) {
         // SAFETY: as in `read_port`.
         unsafe { Native.write_port(port, value) }
+    }
+
+    fn pass_cmos(&self, from: u8, to: u8) -> bool {
+        self.cmos.compare_exchange(from, to, SeqCst, SeqCst).is_ok()
     }
 
     fn read_rtc(&self, register: u8) -> u8 {
@@ -129,7 +150,8 @@ fn rtc_rate(nanoseconds: u32) -> u8 {
         .unwrap_or(15)
 }
 
-impl NmiTimer for IoApicTimer {
+// SAFETY: `acknowledge` only reads ports and atomics, and keeps off the RTC while it is being changed.
+unsafe impl NmiTimer for IoApicTimer {
     fn nearest_period(&self, nanoseconds: u32) -> u32 {
         match self.chip {
             Chip::Pit => (pit_divisor(nanoseconds) * NANOSECONDS / PIT_HZ) as u32,
@@ -155,12 +177,23 @@ impl NmiTimer for IoApicTimer {
         // Edge-triggered, since an NMI never sends the end-of-interrupt that a level needs.
         self.swap_route(0, ROUTE_NMI);
         // A tick that came while the pin was masked would hold the RTC's line up for ever.
-        self.acknowledge();
+        let mut may_be_up = self.chip == Chip::Rtc;
+        while may_be_up {
+            self.cmos.store(cmos::CHANGING, SeqCst);
+            self.read_rtc(RTC_FLAGS);
+            may_be_up = !self.pass_cmos(cmos::CHANGING, cmos::FREE);
+        }
     }
 
     fn stop(&self) {
         self.swap_route(0, ROUTE_MASKED);
         if self.chip == Chip::Rtc {
+            // Another CPU's NMI is done within two port accesses.
+            while !self.pass_cmos(cmos::FREE, cmos::CHANGING)
+                && self.cmos.load(SeqCst) >= cmos::FREE
+            {
+                core::hint::spin_loop();
+            }
             self.change_rtc(RTC_CONTROL, RTC_PERIODIC, 0);
             self.read_rtc(RTC_FLAGS);
         }
@@ -175,7 +208,21 @@ impl NmiTimer for IoApicTimer {
             Chip::Pit => {
                 matches!(self.read_port(SYSTEM_STATUS), status if status & BUS_ERRORS == 0 || status == 0xFF)
             }
-            Chip::Rtc => self.read_rtc(RTC_FLAGS) & RTC_PERIODIC != 0,
+            Chip::Rtc => {
+                let take = |state| {
+                    Some(if state == cmos::FREE {
+                        cmos::IN_NMI
+                    } else {
+                        cmos::MISSED
+                    })
+                };
+                if self.cmos.try_update(SeqCst, SeqCst, take) != Ok(cmos::FREE) {
+                    return true;
+                }
+                let flags = self.read_rtc(RTC_FLAGS);
+                self.cmos.store(cmos::FREE, SeqCst);
+                flags & RTC_PERIODIC != 0
+            }
         }
     }
 }

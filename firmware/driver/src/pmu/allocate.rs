@@ -1,6 +1,7 @@
 //! Gives each event a counter that can count it, whenever that is possible.
 
 use super::{Program, registers::bits};
+use crate::rolled;
 
 /// The most counters that a CPU can have.
 pub(super) const MAX_COUNTERS: usize = 12;
@@ -18,6 +19,8 @@ pub(super) struct Placement {
 pub(crate) struct Allocation {
     available: u64,
     free: u64,
+    /// The event code and unit mask that someone else has on each general counter, or 0.
+    pub(super) foreign: [u16; 8],
     pub(super) placements: heapless::Vec<Placement, MAX_COUNTERS>,
 }
 
@@ -26,20 +29,24 @@ impl Allocation {
         Self {
             available,
             free: available,
+            foreign: [0; _],
             placements: heapless::Vec::new(),
         }
     }
 
     /// Adds an event under the number `owner`. Changes nothing and returns false if it cannot fit.
     #[must_use]
+    #[inline(never)]
     pub(crate) fn add(&mut self, program: &Program, owner: u8) -> bool {
         let clashes = |placed: &Placement| {
             let other = &placed.program;
-            program.extra_msr != 0
-                && other.extra_msr == program.extra_msr
-                && other.extra_value != program.extra_value
+            other.extra_msr == program.extra_msr && other.extra_value != program.extra_value
         };
-        if self.placements.is_full() || self.placements.iter().any(clashes) {
+        // Another user's value in the MSR may change with its next turn, so even an equal one clashes.
+        let is_taken = || rolled(self.foreign).any(|select| program.shares_extra_with(select));
+        if self.placements.is_full()
+            || program.extra_msr != 0 && (self.placements.iter().any(clashes) || is_taken())
+        {
             return false;
         }
         self.vacate(program.counters, &mut 0)

@@ -230,9 +230,18 @@ impl Bank {
     /// # Safety
     ///
     /// The caller is in ring 0, on the CPU that `info` describes.
+    #[inline(never)]
     pub(crate) unsafe fn offer(hardware: &impl Hardware, info: &PmuInfo) -> Allocation {
         // SAFETY: the caller's promise.
-        Allocation::new(info.counters & !unsafe { info.in_use(hardware) })
+        let in_use = unsafe { info.in_use(hardware) };
+        let mut allocation = Allocation::new(info.counters & !in_use);
+        if let Ok(scheme) = info.scheme {
+            for counter in bits(in_use & ANY_GENERAL) {
+                allocation.foreign[usize::from(counter) % 8] =
+                    read(hardware, registers::select(scheme, counter)) as u16;
+            }
+        }
+        allocation
     }
 
     /// Takes the allocated counters, parked, into this empty bank. With `freezable` they are driven

@@ -8,7 +8,7 @@ use super::{
     emulator,
     registers::{self, bits, low_bits},
 };
-use crate::Hardware;
+use crate::{Hardware, hardware::leaf};
 
 /// What one CPU offers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +43,9 @@ impl PmuInfo {
     ///
     /// # Safety
     ///
-    /// The caller is in ring 0, and stays on this CPU during the call.
+    /// The caller is in ring 0, and stays on this CPU during the call. No measurement starts here
+    /// meanwhile: the test writes to each idle counter.
+    #[inline(never)]
     pub unsafe fn detect(hardware: &impl Hardware) -> Self {
         let mut info = Self::from_cpuid(hardware);
         if let Ok(scheme) = info.scheme
@@ -55,7 +57,10 @@ impl PmuInfo {
         info
     }
 
-    pub(crate) fn from_cpuid(hardware: &impl Hardware) -> Self {
+    /// What CPUID claims of the current CPU, which is enough to name its events. No register is
+    /// touched, so the counters may prove dead or held.
+    #[inline(never)]
+    pub fn from_cpuid(hardware: &impl Hardware) -> Self {
         let cpuid = CpuId::with_cpuid_reader(|leaf, subleaf| {
             let [eax, ebx, ecx, edx] = hardware.cpuid(leaf, subleaf, 0);
             CpuIdResult { eax, ebx, ecx, edx }
@@ -96,6 +101,10 @@ impl PmuInfo {
             Vendor::Amd if model.family >= 6 => info.describe_amd(&cpuid),
             Vendor::Intel => info.describe_intel(hardware),
             _ => {}
+        }
+        let is_announced = !matches!(info.scheme, Ok(Scheme::P6 | Scheme::AmdLegacy));
+        if hypervisor && !info.emulated && !is_announced && hyper_v_denies_counters(hardware) {
+            (info.scheme, info.counters) = (Err(NoPmu::NotAnnounced), 0);
         }
         info.counters &= registers::ADDRESSABLE;
         info
@@ -294,13 +303,13 @@ impl PmuInfo {
     }
 }
 
-/// A basic leaf, or zeros if it is past the limit, where CPUs return unrelated data.
-fn leaf(hardware: &impl Hardware, leaf: u32, subleaf: u32) -> [u32; 4] {
-    if leaf <= hardware.cpuid(0, 0, 0)[0] {
-        hardware.cpuid(leaf, subleaf, 0)
-    } else {
-        [0; 4]
-    }
+/// Microsoft's hypervisors can fault on the registers that only a model number implies.
+fn hyper_v_denies_counters(hardware: &impl Hardware) -> bool {
+    const FEATURES_LEAF: u32 = 0x4000_0003;
+    const HAS_COUNTERS: u32 = 1 << 2;
+    let [_, signature @ ..] = hardware.cpuid(0x4000_0000, 0, 0);
+    signature == [*b"Micr", *b"osof", *b"t Hv"].map(u32::from_le_bytes)
+        && hardware.cpuid(FEATURES_LEAF, 0, 0)[3] & HAS_COUNTERS == 0
 }
 
 fn core_kind(hardware: &impl Hardware, vendor: Vendor) -> CoreKind {

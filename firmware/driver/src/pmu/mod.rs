@@ -2,6 +2,7 @@
 
 mod allocate;
 mod bank;
+mod configuring;
 mod detect;
 pub(crate) mod emulator;
 mod program;
@@ -9,5 +10,6 @@ pub(crate) mod registers;
 
 pub(crate) use allocate::Allocation;
 pub(crate) use bank::{Bank, MAX_FLOOR, Switch, any_overflowed};
+pub(crate) use configuring::Configuring;
 pub use detect::PmuInfo;
 pub(crate) use program::{MAX_PERIOD, Program};

@@ -81,6 +81,17 @@ impl Program {
             extra_value: config.extra_value,
         })
     }
+
+    /// Whether an event with this code and unit mask reads the same auxiliary MSR as this one.
+    pub(super) fn shares_extra_with(&self, select: u16) -> bool {
+        // On Atoms only the unit mask tells the two offcore registers apart.
+        let telling = if self.extra_msr == registers::FRONT_END {
+            0xFF
+        } else {
+            0xFFFF
+        };
+        select != 0 && (select ^ self.select as u16) & telling == 0
+    }
 }
 
 /// A portable event's select value, and the counters on which CPUID allows it.

@@ -4,24 +4,32 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use barepmc_wire::{self as wire, MAX_EVENTS, Record};
 
-use super::Profiler;
+use super::{Env, Profiler};
 use crate::{
     Hardware, Kernel,
-    counters::pinned,
     cpu::{Cpu, Run},
+    overhead::{least_of, pinned},
+    rolled,
 };
 
-/// A cost is the least of this many, since the first finds the caches cold. They are themselves
-/// counted in the CPU's totals, so they are few.
+/// The tries that find a cost. They are themselves counted in the CPU's totals, so they are few.
 const TRIES: usize = 2;
 
 /// Where a region began.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct RegionStart {
+    /// `None` with no measurement, which then costs one store.
+    mark: Option<Mark>,
+}
+
+#[derive(Clone, Debug)]
+struct Mark {
     totals: [u64; MAX_EVENTS],
-    /// Bit i is set if event i has a total, and bit 16 + i if that is the task's own.
-    known: u32,
+    /// Bit i is set if event i has a total.
+    known: u16,
+    /// Bit i is set if that total is the task's own.
+    of_task: u16,
     ticks: u64,
     measurement: u64,
     cpu: u16,
@@ -33,8 +41,8 @@ pub struct RegionStart {
 /// What one pass through a region counted, less the cost of measuring.
 #[derive(Clone, Debug, Default)]
 pub struct RegionCounts {
-    counts: [u64; MAX_EVENTS],
-    known: u16,
+    /// The counts, and which are known.
+    found: Option<([u64; MAX_EVENTS], u16)>,
 }
 
 impl RegionCounts {
@@ -42,38 +50,85 @@ impl RegionCounts {
     /// taking turns, if the probe samples per task, or if the region moved to another CPU and the probe
     /// is not per task.
     pub fn get(&self, event: usize) -> Option<u64> {
-        self.counts
-            .get(event)
-            .copied()
-            .filter(|_| self.known >> event & 1 != 0)
+        let (counts, known) = self.found.as_ref()?;
+        (counts.get(event).copied()).filter(|_| known >> event & 1 != 0)
     }
 }
 
-impl RegionStart {
-    fn take(&mut self, hardware: &impl Hardware, cpu: &Cpu, run: &mut Run) {
+impl Mark {
+    #[inline(never)]
+    fn take(into: &mut Option<Self>, hardware: &impl Hardware, cpu: &Cpu, run: &mut Run) {
         run.settle(hardware);
         run.marks = run.marks.wrapping_add(1);
+        let mark = into.insert(Self {
+            totals: [0; _],
+            known: 0,
+            of_task: 0,
+            ticks: hardware.ticks(),
+            measurement: run.measurement,
+            cpu: cpu.index,
+            task: cpu.task.load(Relaxed),
+            turn: run.turn_began,
+            marks: run.marks,
+        });
         for track in &run.tracks {
             let event = usize::from(track.event) % MAX_EVENTS;
             if let Some((total, of_task)) = run.exact_total(track) {
-                self.totals[event] = total;
-                self.known |= (1 | u32::from(of_task) << 16) << event;
+                mark.totals[event] = total;
+                mark.known |= 1 << event;
+                mark.of_task |= u16::from(of_task) << event;
             }
         }
-        (self.ticks, self.measurement, self.cpu) = (hardware.ticks(), run.measurement, cpu.index);
-        (self.task, self.turn, self.marks) = (cpu.task.load(Relaxed), run.turn_began, run.marks);
     }
 
-    /// The events from here to `end`.
-    fn count_to(&self, end: &Self, event: usize) -> Option<u64> {
-        let kind = |mark: &Self| mark.known >> event & 0x1_0001;
-        let same_owner = match kind(self) {
-            0 => false,
-            1 => self.cpu == end.cpu,
-            _ => self.task == end.task,
+    /// The events since this mark, given the present total and whether that is the task's own.
+    fn count_to(&self, cpu: &Cpu, event: usize, (total, of_task): (u64, bool)) -> Option<u64> {
+        let same_owner = match of_task {
+            true => self.task == cpu.task.load(Relaxed),
+            false => self.cpu == cpu.index,
         };
-        (same_owner && kind(self) == kind(end))
-            .then(|| end.totals[event].wrapping_sub(self.totals[event]))
+        let is_alike = self.known >> event & 1 != 0 && (self.of_task >> event & 1 != 0) == of_task;
+        (same_owner && is_alike).then(|| total.wrapping_sub(self.totals[event % MAX_EVENTS]))
+    }
+
+    /// Ends the region that began here.
+    #[inline(never)]
+    fn end(
+        &self,
+        hardware: &impl Hardware,
+        cpu: &Cpu,
+        run: &mut Run,
+        name: &str,
+        into: &mut RegionCounts,
+    ) {
+        run.settle(hardware);
+        run.marks = run.marks.wrapping_add(1);
+        let ended = hardware.ticks();
+        let nested = match (self.cpu, self.turn) == (cpu.index, run.turn_began) {
+            true => run.marks.wrapping_sub(self.marks) / 2,
+            false => 0,
+        };
+        let (counts, known) = into.found.insert(([0; _], 0));
+        for track in &run.tracks {
+            let event = usize::from(track.event) % MAX_EVENTS;
+            let [own, each_nested] = track.region_costs;
+            let cost = own.saturating_add(each_nested.saturating_mul(nested.into()));
+            let value = (run.exact_total(track))
+                .and_then(|now| self.count_to(cpu, event, now))
+                .map(|count| count.saturating_sub(cost));
+            counts[event] = value.unwrap_or(0);
+            *known |= u16::from(value.is_some()) << event;
+            if !name.is_empty() {
+                cpu.log(&Record::Region(wire::Region {
+                    name: wire::truncated(name),
+                    cpu: cpu.index,
+                    event: track.event,
+                    ended,
+                    ticks: ended.saturating_sub(self.ticks),
+                    value,
+                }));
+            }
+        }
     }
 }
 
@@ -91,99 +146,70 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
 
     /// Begins a region that is not a closure, or whose counts the kernel wants.
     /// It fills `start` in place, since a copy of it would fall within the region.
-    #[inline(never)]
+    #[inline(always)]
     pub fn begin_region(&self, start: &mut RegionStart) {
-        (start.measurement, start.known) = (0, 0);
-        if let Some(env) = self.env().filter(|_| self.is_measuring()) {
-            self.calibrate_once();
-            env.with_run(|cpu, run| {
-                run.into_iter()
-                    .for_each(|run| start.take(env.hardware, cpu, run))
-            });
+        start.mark = None;
+        if (self.env().and_then(|env| env.this_cpu())).is_some_and(|cpu| !cpu.is_idle()) {
+            self.begin_measured_region(start);
         }
     }
 
     /// Ends a region and logs it. Names are cut to 64 bytes, and an empty one is not logged.
-    #[inline(never)]
+    #[inline(always)]
     pub fn end_region(&self, start: &RegionStart, name: &str) -> RegionCounts {
         let mut counts = RegionCounts::default();
-        let Some(env) = self.env().filter(|_| start.measurement != 0) else {
-            return counts;
-        };
-        env.with_run(|cpu, run| {
-            let Some(run) = run.filter(|run| run.measurement == start.measurement) else {
-                return;
-            };
-            let mut end = RegionStart::default();
-            end.take(env.hardware, cpu, run);
-            let undisturbed = (start.cpu, start.turn) == (end.cpu, end.turn);
-            let nested = if undisturbed {
-                end.marks.wrapping_sub(start.marks) / 2
-            } else {
-                0
-            };
-            for track in &run.tracks {
-                let event = usize::from(track.event) % MAX_EVENTS;
-                let value = start.count_to(&end, event).map(|count| {
-                    let [own, each_nested] = track.region_costs;
-                    count
-                        .saturating_sub(own)
-                        .saturating_sub(each_nested.saturating_mul(nested.into()))
-                });
-                counts.counts[event] = value.unwrap_or(0);
-                counts.known |= u16::from(value.is_some()) << event;
-                if !name.is_empty() {
-                    let (name, ticks) =
-                        (wire::truncated(name), end.ticks.saturating_sub(start.ticks));
-                    cpu.log(&Record::Region(wire::Region {
-                        name,
-                        cpu: cpu.index,
-                        event: track.event,
-                        ended: end.ticks,
-                        ticks,
-                        value,
-                    }));
-                }
-            }
-        });
+        if let Some(mark) = &start.mark {
+            self.end_measured_region(mark, name, &mut counts);
+        }
         counts
     }
 
-    /// Finds what measuring costs on this CPU: first an empty region, and then one within another.
     #[inline(never)]
-    fn calibrate_once(&self) {
+    fn begin_measured_region(&self, start: &mut RegionStart) {
         let Some(env) = self.env() else { return };
-        let Some(cpu) = env
-            .this_cpu()
-            .filter(|cpu| !cpu.regions_calibrated.load(Relaxed))
-        else {
-            return;
-        };
-        cpu.regions_calibrated.store(true, Relaxed);
-        let costs = [
-            Self::count_region::<false> as fn(&Self) -> RegionCounts,
-            Self::count_region::<true>,
-        ];
-        for (kind, count) in costs.into_iter().enumerate() {
-            let mut least = [u64::MAX; MAX_EVENTS];
-            for _ in 0..TRIES {
-                let cost = count(self);
-                for (event, least) in least.iter_mut().enumerate() {
-                    *least = cost.get(event).map_or(*least, |cost| cost.min(*least));
-                }
+        if let Some(cpu) = (env.this_cpu()).filter(|cpu| !cpu.regions_calibrated.load(Relaxed)) {
+            self.calibrate(&env, cpu);
+        }
+        env.with_run(|cpu, run| {
+            if let Some(run) = run {
+                Mark::take(&mut start.mark, env.hardware, cpu, run);
             }
-            env.with_run(
-                |now_on, run| match run.filter(|_| now_on.index == cpu.index) {
-                    Some(run) => {
-                        for track in &mut run.tracks {
-                            let cost = least[usize::from(track.event) % MAX_EVENTS];
-                            // A second calibration measures what the first has left.
-                            track.region_costs[kind % 2] += if cost == u64::MAX { 0 } else { cost };
-                        }
-                    }
-                    None => cpu.regions_calibrated.store(false, Relaxed),
-                },
-            );
+        });
+    }
+
+    #[inline(never)]
+    fn end_measured_region(&self, mark: &Mark, name: &str, counts: &mut RegionCounts) {
+        let Some(env) = self.env() else { return };
+        env.with_run(|cpu, run| {
+            if let Some(run) = run.filter(|run| run.measurement == mark.measurement) {
+                mark.end(env.hardware, cpu, run, name, counts);
+            }
+        });
+    }
+
+    /// Finds what measuring costs on this CPU: first an empty region, and then one within another.
+    #[cold]
+    #[inline(never)]
+    fn calibrate(&self, env: &Env<'_, K, H>, cpu: &Cpu) {
+        cpu.regions_calibrated.store(true, Relaxed);
+        let kinds: [fn(&Self) -> RegionCounts; 2] =
+            [Self::count_region::<false>, Self::count_region::<true>];
+        for (kind, count) in rolled(kinds).enumerate() {
+            let mut least = [0; MAX_EVENTS];
+            least_of(TRIES, &mut least, |costs| {
+                if let Some((counts, _)) = count(self).found {
+                    *costs = counts;
+                }
+            });
+            env.with_run(|now_on, run| {
+                let Some(run) = run.filter(|_| now_on.index == cpu.index) else {
+                    return cpu.regions_calibrated.store(false, Relaxed);
+                };
+                for track in rolled(&mut run.tracks) {
+                    // A second calibration measures what the first has left.
+                    track.region_costs[kind % 2] += least[usize::from(track.event) % MAX_EVENTS];
+                }
+            });
         }
     }
 

@@ -8,7 +8,7 @@ use core::sync::atomic::{
 use barepmc_wire::{self as wire, MAX_EVENTS};
 
 use super::{Registry, Selection, Tables};
-use crate::Hardware;
+use crate::{Hardware, rolled};
 
 /// The driver's name for a task, for the kernel to keep with it. It is never reused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -79,7 +79,7 @@ pub(crate) struct TaskSlot {
 
 impl TaskSlot {
     fn reset(&self, serial: u32, selected: bool) {
-        for account in &self.accounts {
+        for account in rolled(&self.accounts) {
             [&account.value, &account.enabled, &account.waited]
                 .into_iter()
                 .for_each(|figure| figure.store(0, Relaxed));
@@ -228,6 +228,10 @@ impl Registry {
                 self.note_change();
             }
         });
+    }
+
+    pub(crate) fn has_spawned(&self, hardware: &impl Hardware) -> bool {
+        self.with_tables(hardware, |tables| tables.last_serial != 0)
     }
 
     pub(crate) fn has_live_task(&self, hardware: &impl Hardware, id: u64) -> bool {

@@ -159,7 +159,7 @@ fn a_counter_taken_on_another_cpu_fails_the_start_and_frees_the_rest() {
 
 #[test]
 fn without_an_apic_each_cpu_polls() {
-    let setup = Setup::new().ticks_per_second(1000 * MILLISECOND);
+    let setup = Setup::new().tsc_hz(1000 * MILLISECOND);
     let machine = Machine::new(vec![Part::emulated("k7"); 2]).booted(setup, 0);
     let mut host = Host::new(&machine);
     assert_eq!(host.start(&[sampled(0)]), Err(Error::NoApic));

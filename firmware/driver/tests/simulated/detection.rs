@@ -103,6 +103,14 @@ fn machines_without_a_pmu_say_why_and_never_count() {
         .claiming_six_counters()
         .leaf(0x8000_0000, 0, [0x8000_0022, 0, 0, 0])
         .leaf(0x8000_0022, 0, [1, 6, 0, 0]);
+    let faulting_hyper_v = Part::bare(b"AuthenticAMD", 0x83_0F10, 0xD)
+        .virtualised()
+        .leaf(
+            0x4000_0000,
+            0,
+            [0x4000_000B, 0x7263_694D, 0x666F_736F, 0x7648_2074],
+        )
+        .leaf(0x4000_0003, 0, [!0, !0, !0, !4]);
     let hidden_hypervisor = Part::bare(INTEL, 0x6FB, 0xA)
         .dead_registers(0xC1..=0xC2)
         .dead_registers(0x186..=0x187);
@@ -115,6 +123,7 @@ fn machines_without_a_pmu_say_why_and_never_count() {
             NoPmu::Dead,
         ),
         ("KVM, PerfMonV2", claiming_v2, NoPmu::Dead),
+        ("Hyper-V, AMD", faulting_hyper_v, NoPmu::NotAnnounced),
         ("core2duo", kvm_intel(0x6FB, 0xA), NoPmu::NotAnnounced),
         ("core2duo,-hypervisor", hidden_hypervisor, NoPmu::Dead),
         ("qemu64", kvm_amd(0x6_0FB1), NoPmu::Dead),

@@ -230,6 +230,22 @@ fn a_start_at_every_point_of_opening_counters() {
     }
 }
 
+#[test]
+fn opening_counters_holds_back_no_other_cpu() {
+    let read =
+        |machine: &Machine| assert_eq!(machine.on(0, || machine.count(0, Scope::Cpu(0))), 700);
+    at_every_point("core2", read, |machine, disturbed| {
+        machine
+            .profiler
+            .start(&[COUNT_INSTRUCTIONS.on_cpus(&[0])])
+            .unwrap();
+        machine.run(700);
+        machine.on(1, || {
+            disturbed(&mut || drop(machine.open([Event::CYCLES]).unwrap()))
+        });
+    });
+}
+
 /// A foreign NMI that is taken for an overflow's must not leave the driver short of one for ever.
 #[test]
 fn a_late_nmi_is_still_absorbed_after_a_mistaken_one() {

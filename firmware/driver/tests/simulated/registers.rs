@@ -218,6 +218,25 @@ fn offcore_events() {
 }
 
 #[test]
+fn two_users_do_not_share_an_offcore_register() {
+    let offcore = |value| Event::raw(0x01B7).extra(0x1A6, value);
+    let busy = Error::NoCounterFree { event: 0 };
+    let machine = Machine::boot(nehalem(), 1);
+    let first = machine.open([offcore(1)]).unwrap();
+    assert_eq!(machine.open([offcore(2)]).err(), Some(busy));
+    assert_eq!(
+        machine.profiler.start(&[Probe::count(offcore(2))]),
+        Err(busy)
+    );
+    assert_eq!(machine.msr(0x1A6), 1);
+    drop(first);
+    machine.profiler.start(&[Probe::count(offcore(2))]).unwrap();
+    assert_eq!(machine.open([offcore(1)]).err(), Some(busy));
+    machine.open([Event::BRANCHES]).unwrap();
+    assert_eq!(machine.msr(0x1A6), 2);
+}
+
+#[test]
 fn erratum_aak100_runs_its_sequence_only_on_idle_hardware() {
     let writes = |part| {
         let machine = Machine::new([part]);

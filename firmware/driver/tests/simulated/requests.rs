@@ -155,6 +155,7 @@ fn bad_requests_name_their_fault_and_leave_the_measurement_alone() {
         per_task: true,
         ..good()
     }];
+    machine.profiler.task_spawned(1, "first", Task::NONE);
     assert_eq!(
         host.start_with(&per_task, &[Request::TaskId(9)]),
         Err(Error::NoSuchTask { id: 9 })

@@ -175,9 +175,9 @@ fn a_function_is_called_once_a_period() {
     thread_local!(static CALLS: RefCell<Vec<Overflow>> = RefCell::default());
     let machine = Machine::boot(Part::emulated("zen"), 2);
     let task = machine.profiler.task_spawned(1, "task", Task::NONE);
-    let probe = Probe::call(Event::BRANCHES.period(100), |overflow| {
-        CALLS.with_borrow_mut(|calls| calls.push(*overflow))
-    });
+    let note = |overflow: &Overflow| CALLS.with_borrow_mut(|calls| calls.push(*overflow));
+    // SAFETY: simulated NMIs are plain calls on this thread.
+    let probe = unsafe { Probe::call(Event::BRANCHES.period(100), note) };
     machine
         .profiler
         .start(&[COUNT_INSTRUCTIONS, probe])

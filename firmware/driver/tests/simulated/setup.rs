@@ -68,6 +68,47 @@ fn calls_out_of_order_are_refused_or_do_nothing() {
 }
 
 #[test]
+fn a_profiler_that_is_shut_down_gives_all_back_and_can_begin_again() {
+    let machine = Machine::new(vec![Part::emulated("core2"); 2]);
+    let (profiler, setup) = (&machine.profiler, SETUP.cpus(2));
+    // SAFETY: the simulation has one thread.
+    let shut_down = || unsafe { profiler.shut_down() };
+    assert_eq!(shut_down().err(), Some(Error::NotInitialised));
+    machine.init(setup, 3, 100_000).unwrap();
+    for _ in 0..2 {
+        machine.on_each(|_| _ = profiler.add_cpu().unwrap());
+        profiler.start(&[every(1000)]).unwrap();
+        machine.on_each(|_| machine.run(3000));
+        assert_eq!(Host::new(&machine).finish().lossless(0), 6);
+
+        profiler.start(&[every(1000)]).unwrap();
+        machine.cpu(1).holds_nmis = true;
+        machine.ticks_per_access.set(MILLISECOND);
+        assert_eq!(shut_down().err(), Some(Error::TimedOut));
+        machine.ticks_per_access.set(1);
+        machine.on(1, || machine.release_nmis());
+
+        let memory = shut_down().unwrap();
+        assert_eq!(memory.len(), 100_000);
+        memory.fill(std::mem::MaybeUninit::new(0xA5));
+        machine.on_each(|_| assert_eq!(machine.detect().held, 0));
+        assert!(!profiler.has_pmu() && !profiler.is_measuring());
+        assert_eq!(profiler.handle_nmi(&IN_KERNEL), Nmi::NotMine);
+        // SAFETY: as for the first time.
+        unsafe { profiler.init(memory, setup) }.unwrap();
+    }
+}
+
+#[test]
+fn sizes_that_would_wrap_are_refused() {
+    let machine = Machine::new([Part::emulated("p6")]);
+    for setup in [SETUP.tasks(usize::MAX), SETUP.images(usize::MAX)] {
+        let refusal = machine.init(setup, 0, 1 << 20);
+        assert!(matches!(refusal, Err(Error::TooLittleMemory { .. })));
+    }
+}
+
+#[test]
 fn static_memory_is_taken_once() {
     static MEMORY: Memory<64> = Memory::new();
     assert_eq!([MEMORY.take().len(), MEMORY.take().len()], [64, 0]);
@@ -79,7 +120,14 @@ fn the_clocks_rate_comes_from_cpuid_or_is_unknown() {
         Part::emulated("kvm-intel")
             .last_leaf(0x16)
             .leaf(0x15, 0, [2, 250, 24_000_000, 0]);
-    for (part, rate) in [(crystal, 3_000_000_000), (Part::emulated("core2"), 0)] {
+    // As a Skylake whose firmware has switched the PIT off.
+    let nominal =
+        (crystal.clone().leaf(0x15, 0, [2, 284, 0, 0])).leaf(0x16, 0, [3400, 4000, 100, 0]);
+    for (part, rate) in [
+        (crystal, 3_000_000_000),
+        (nominal, 3_400_000_000),
+        (Part::emulated("core2"), 0),
+    ] {
         let machine = Machine::new([part]).booted(Setup::new(), 0);
         machine.profiler.start(&[COUNT_INSTRUCTIONS]).unwrap();
         assert_eq!(

@@ -309,3 +309,39 @@ fn a_measurement_says_whether_it_chose_its_tasks() {
         assert_eq!(said.last(), Some(&chooses));
     }
 }
+
+#[test]
+fn an_id_chooses_a_later_task_until_the_kernel_is_at_work() {
+    let machine = Machine::boot(Part::emulated("core2"), 1);
+    let (profiler, mut host) = (&machine.profiler, Host::new(&machine));
+    let count_later = |id| {
+        let task = profiler.task_spawned(id, "later", Task::NONE);
+        turn(&machine, 0, task, 300);
+        assert_eq!(machine.count(0, Scope::Task(task)), 300);
+    };
+    let probes = [COUNT_INSTRUCTIONS.per_task()];
+    let start = |id| profiler.start_measurement(&Measurement::new(&probes).task_ids(&[id]));
+    start(7).unwrap();
+    count_later(7);
+    host.finish();
+    assert_eq!(start(8), Err(Error::NoSuchTask { id: 8 }));
+
+    let event = wire::EventConfig {
+        per_task: true,
+        ..counted(events::Portable::Instructions)
+    };
+    let settings = wire::Start {
+        events: 1,
+        ..Default::default()
+    };
+    for request in [
+        Request::Event(event),
+        Request::TaskId(8),
+        Request::Start(settings),
+    ] {
+        let frame = host.frame(&request);
+        host.to_kernel.extend(frame);
+    }
+    profiler.wait_for_host(&mut host, 1).unwrap();
+    count_later(8);
+}

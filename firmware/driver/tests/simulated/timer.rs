@@ -16,7 +16,8 @@ struct Timer {
     has_ticked: AtomicBool,
 }
 
-impl NmiTimer for Timer {
+// SAFETY: `acknowledge` only swaps an atomic.
+unsafe impl NmiTimer for Timer {
     fn nearest_period(&self, _: u32) -> u32 {
         1_000_000
     }

@@ -42,6 +42,15 @@ fn test_kernel(arch: &str) -> Sandbox {
     make(arch, &["SOURCES=../../capi/tests/kernel.c"])
 }
 
+/// Runs the test kernel with no host, and its console on standard error.
+fn boot(sandbox: &Sandbox, cpu: &str, words: &str) -> Outcome {
+    let ran = sandbox.run(&format!(
+        "qemu --cpu {cpu} -- -kernel kernel -append {words} -display none -no-reboot \
+         -serial file:/dev/stderr -serial null -device isa-debug-exit,iobase=0xf4"
+    ));
+    ran.exits(POWERED_OFF)
+}
+
 fn record(sandbox: &Sandbox, options: &str) -> (Outcome, Value) {
     let recorded = sandbox.run(&format!("record {options}")).succeeds();
     assert!(!recorded.stderr.contains("FAILED"), "{recorded}");
@@ -157,12 +166,7 @@ fn calls_from_c_count_exactly_and_refuse_with_a_reason() {
     let part = part.split("static void buffer_then_dump").next().unwrap();
     let written: usize = checks.map(|name| part.matches(name).count()).iter().sum();
     for (arch, cpu) in WIDTHS {
-        let ran = test_kernel(arch)
-            .run(&format!(
-                "qemu --cpu {cpu} -- -kernel kernel -append part=calls -display none -no-reboot \
-                 -serial file:/dev/stderr -serial null -device isa-debug-exit,iobase=0xf4"
-            ))
-            .exits(POWERED_OFF);
+        let ran = boot(&test_kernel(arch), cpu, "part=calls");
         assert!(!ran.stderr.contains("FAILED"), "{ran}");
         assert!(printed(&ran, "checks passed:") >= written as f64, "{ran}");
     }
@@ -203,6 +207,34 @@ fn the_kernels_own_timer_and_line_give_a_time_profile() {
     let (_, report) = record(&test_kernel("x86_64"), options);
     assert_eq!(report["source"], "timer");
     assert_split_with_callers(&report, 0.15);
+}
+
+#[test]
+fn the_rtc_gives_a_time_profile() {
+    let options = "--cpu none --qemu kernel --append part=rtc";
+    let (_, report) = record(&test_kernel("i686"), options);
+    assert_eq!(report["source"], "timer");
+    // The kernel goes on for 600 ms of ticks, which come 1,024 times a second.
+    assert!(samples(&report) >= 614.0, "{report:#}");
+    for function in ["three_quarters", "work"] {
+        assert!(weight(&report, function, "total") > 0.0, "{report:#}");
+    }
+}
+
+#[test]
+fn a_kernel_in_c_tests_its_counters() {
+    for (arch, cpu) in WIDTHS {
+        let check = format!("check --cpu {cpu} --qemu kernel --append part=serve --json");
+        let report = test_kernel(arch).run(&check).succeeds().json();
+        let nmis = crate::check::having(&report, "test", "nmi");
+        assert!(nmis.len() >= 2, "{report:#}");
+        assert!(nmis.iter().all(|it| it["value"] == 32), "{report:#}");
+    }
+    let sandbox = test_kernel("x86_64");
+    for (cpu, failed) in [("k7", 0.0), ("none", 1.0)] {
+        let ran = boot(&sandbox, cpu, "part=check");
+        assert_eq!(printed(&ran, "parts that failed:"), failed, "{ran}");
+    }
 }
 
 #[test]

@@ -20,7 +20,7 @@ pub const MILLISECOND: u64 = 1_000_000;
 pub const APIC_PAGE: usize = 0xFEE0_0000;
 pub const SETUP: Setup = Setup::new()
     .local_apic(APIC_PAGE)
-    .ticks_per_second(1000 * MILLISECOND);
+    .tsc_hz(1000 * MILLISECOND);
 /// Kernel code with interrupts on, and no stack.
 pub const IN_KERNEL: Registers = Registers {
     frame_pointer: 0,
@@ -77,7 +77,7 @@ pub struct Machine {
 pub struct Handle(Weak<Machine>);
 
 /// Keeps other tests waiting until this thread ends. While any `Counters` is changing registers the
-/// driver holds back every CPU's orders, through a static that all machines would share.
+/// driver holds back its CPU's orders, through a static that all machines would share.
 fn take_turn() {
     static TURN: Mutex<()> = Mutex::new(());
     thread_local! {
@@ -392,7 +392,14 @@ unsafe impl Sync for Handle {}
 // SAFETY: each method acts on the simulation, and panics only to fail a test.
 unsafe impl Hardware for Handle {
     fn cpuid(&self, eax: u32, ecx: u32, edx: u32) -> [u32; 4] {
-        self.access(|machine| machine.core().part.cpuid(eax, ecx, edx))
+        self.access(|machine| {
+            let mut answer = machine.core().part.cpuid(eax, ecx, edx);
+            if eax == 1 {
+                // The initial APIC id.
+                answer[1] = answer[1] & 0xFF_FFFF | (machine.current.get() as u32 * 2) << 24;
+            }
+            answer
+        })
     }
 
     fn ticks(&self) -> u64 {

@@ -1,0 +1,46 @@
+//! Keeps a profiler's NMI from falling between another user's read and write of a shared register.
+
+use core::sync::atomic::{
+    AtomicU8,
+    Ordering::{Relaxed, SeqCst},
+};
+
+use crate::{Hardware, hardware::InterruptsOff};
+
+/// How many [`Counters`](crate::Counters) are changing registers, by the CPU's initial APIC id. They
+/// know of no kernel that could give an index. CPUs that share an id only delay each other's orders.
+static USERS: [AtomicU8; 256] = [const { AtomicU8::new(0) }; _];
+
+/// One CPU's flag. A profiler takes and returns counters only while it is clear.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Configuring(u8);
+
+impl Configuring {
+    /// The caller stays on its CPU for as long as it uses the result.
+    pub(crate) fn of_this_cpu(hardware: &impl Hardware) -> Self {
+        Self((hardware.cpuid(1, 0, 0)[1] >> 24) as u8)
+    }
+
+    pub(crate) fn is_set(self) -> bool {
+        USERS[usize::from(self.0)].load(Relaxed) != 0
+    }
+
+    /// Runs `change` with no other user of this CPU's counters interrupting it.
+    ///
+    /// # Safety
+    ///
+    /// The caller is in ring 0.
+    pub(crate) unsafe fn during<R>(
+        self,
+        hardware: &impl Hardware,
+        change: impl FnOnce() -> R,
+    ) -> R {
+        // SAFETY: the caller's promise.
+        let _off = unsafe { InterruptsOff::new(hardware) };
+        let users = &USERS[usize::from(self.0)];
+        users.fetch_add(1, SeqCst);
+        let result = change();
+        users.fetch_sub(1, SeqCst);
+        result
+    }
+}

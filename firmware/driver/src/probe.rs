@@ -1,0 +1,174 @@
+//! One event of a kernel's own measurement, and what to do with it.
+
+use barepmc_events::{self as events, Event, Pmu, internal::Parts};
+use barepmc_wire::{self as wire, CpuSet, Error, EventConfig, Mode};
+
+use crate::{PmuInfo, Registers, Task};
+
+/// The call-chain depth of a sampling probe that names none.
+const DEFAULT_DEPTH: u8 = 64;
+
+/// An overflow, as a [`Probe::call`] function sees it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Overflow {
+    /// The probe's position in its measurement.
+    pub event: usize,
+    /// The CPU.
+    pub cpu: usize,
+    /// The task that was running.
+    pub task: Task,
+    /// How many periods have passed since the last call: 1, unless the NMI was late or throttled.
+    pub periods: u64,
+    /// The interrupted state, or `None` if the overflow fell within one of the driver's hooks.
+    pub registers: Option<Registers>,
+}
+
+pub(crate) type Callback = fn(&Overflow);
+
+/// One event, and what to do with it.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Probe<'a> {
+    /// `None` is the best profile that the CPU can give.
+    event: Option<Event>,
+    mode: Mode,
+    period: Option<u64>,
+    depth: u8,
+    cpus: &'a [usize],
+    per_task: bool,
+    pub(crate) callback: Option<Callback>,
+}
+
+impl<'a> Probe<'a> {
+    /// Counts `event`. If counters are too few, counted events take turns and are estimated.
+    pub const fn count(event: Event) -> Self {
+        Self {
+            event: Some(event),
+            mode: Mode::Count,
+            period: event.sample_period(),
+            depth: 0,
+            cpus: &[],
+            per_task: false,
+            callback: None,
+        }
+    }
+
+    /// Samples `event`, with call chains. Unless the event has a period, it is sampled every 65,536
+    /// times, or less often when the line cannot keep up.
+    pub const fn sample(event: Event) -> Self {
+        Self {
+            mode: Mode::Sample,
+            depth: DEFAULT_DEPTH,
+            ..Self::count(event)
+        }
+    }
+
+    /// Samples cycles, or time where there is no PMU.
+    pub const fn profile() -> Self {
+        Self {
+            event: None,
+            ..Self::sample(Event::CYCLES)
+        }
+    }
+
+    /// Calls `function` once in each period of `event`. It runs in the NMI with the counters
+    /// paused.
+    ///
+    /// # Safety
+    ///
+    /// `function` may interrupt any instruction of the kernel, even within a critical section. It
+    /// must not lock, fault, panic, touch FPU state or call the profiler, and may share data only
+    /// through atomics.
+    pub const unsafe fn call(event: Event, function: fn(&Overflow)) -> Self {
+        Self {
+            mode: Mode::Call,
+            callback: Some(function),
+            ..Self::count(event)
+        }
+    }
+
+    /// Fixes the period, in events or, for time, in nanoseconds. It overrides the event's own.
+    pub const fn period(self, period: u64) -> Self {
+        Self {
+            period: Some(period),
+            ..self
+        }
+    }
+
+    /// Keeps at most this many callers with each sample, up to 128. With 0 the profile is flat.
+    pub const fn depth(self, depth: u8) -> Self {
+        Self { depth, ..self }
+    }
+
+    /// Measures on these CPUs only, which must be among the first 256. An empty list means all.
+    pub const fn on_cpus(self, cpus: &'a [usize]) -> Self {
+        Self { cpus, ..self }
+    }
+
+    /// Also counts for each selected task, and samples only in those.
+    pub const fn per_task(self) -> Self {
+        Self {
+            per_task: true,
+            ..self
+        }
+    }
+
+    /// The probe as a host would ask for it.
+    pub(crate) fn config(&self, info: &PmuInfo, position: u8) -> Result<EventConfig, Error> {
+        let event = self.event.unwrap_or(if info.scheme.is_ok() {
+            Event::CYCLES
+        } else {
+            Event::TIME
+        });
+        let mut config = EventConfig::new(match event.code() {
+            events::internal::Code::Time => wire::Code::Time,
+            events::internal::Code::Portable(portable) => wire::Code::Portable(portable.id()),
+            _ => wire::Code::Raw,
+        });
+        if info.scheme.is_ok() && event.core() == events::CoreKind::Uniform && !event.fits(info.pmu)
+        {
+            return Err(Error::NoSuchEvent { event: position });
+        }
+        if !self.cpus.is_empty() {
+            config.cpus = CpuSet::of(self.cpus.iter().copied()).ok_or(Error::NoSuchCpu {
+                cpu: CpuSet::LIMIT as u16,
+            })?;
+        }
+        config.name = wire::truncated(event.name());
+        config.select = event.select();
+        (config.extra_msr, config.extra_value) = event.extra_msr().unwrap_or_default();
+        config.counters = event.counters();
+        config.core = wire_core(event.core());
+        (config.kernel, config.user) = (event.counts_kernel(), event.counts_user());
+        config.mode = self.mode;
+        // Either end stays out of range, and is refused by name later.
+        config.period = self
+            .period
+            .map_or(0, |period| period.clamp(1, u32::MAX.into()) as u32);
+        config.adaptive = self.period.is_none() && self.mode == Mode::Sample;
+        config.depth = self.depth;
+        config.per_task = self.per_task;
+        Ok(config)
+    }
+}
+
+pub(crate) const fn wire_core(core: events::CoreKind) -> wire::CoreKind {
+    match core {
+        events::CoreKind::Big => wire::CoreKind::Big,
+        events::CoreKind::Small => wire::CoreKind::Small,
+        _ => wire::CoreKind::Uniform,
+    }
+}
+
+/// Whether the event is meant for this kind of core.
+pub(crate) fn suits_core(config: &EventConfig, info: &PmuInfo) -> bool {
+    // A hybrid design that has only one kind of core does not announce which.
+    let found = match (info.model.core, info.pmu) {
+        (events::CoreKind::Uniform, Pmu::GoldenCove) => wire::CoreKind::Big,
+        (events::CoreKind::Uniform, Pmu::Gracemont | Pmu::Crestmont) => wire::CoreKind::Small,
+        (core, _) => wire_core(core),
+    };
+    let wanted = config.core;
+    wanted == found || wanted == wire::CoreKind::Uniform || found == wire::CoreKind::Uniform
+}

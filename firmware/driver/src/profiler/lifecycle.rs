@@ -1,0 +1,202 @@
+//! Setting the profiler up, adding CPUs to it, and taking it down.
+
+use core::{
+    mem::MaybeUninit,
+    sync::atomic::{AtomicBool, AtomicU8},
+};
+
+use barepmc_wire::{Error, MAX_CPUS};
+
+use super::{Engine, Profiler, Shared};
+use crate::{
+    Hardware, Kernel, PmuInfo, Setup,
+    apic::LocalApic,
+    clock::{self, Clock},
+    control::{CPU_TIMEOUT_MS, Control},
+    cpu::{
+        Cpu, Identity, Rearm, Word,
+        entry::{MAX_WORDS, Ring},
+    },
+    drain::Drain,
+    memory::{Arena, Loan, power_of_two_within},
+    pmu::Configuring,
+    registry::Registry,
+};
+
+/// The smallest ring: room for a few of the deepest samples.
+const MIN_RING_WORDS: usize = 1024;
+
+impl Setup {
+    /// The least memory that [`Profiler::init`] accepts. Whatever is lent beyond it goes half to
+    /// the CPUs' rings, and half to the tables of stacks and of samples that wait for the line.
+    pub const fn minimum_bytes(&self) -> usize {
+        Arena::bytes_for::<Cpu>(self.cpus)
+            + self.cpus * Arena::bytes_for::<Word>(MIN_RING_WORDS + MAX_WORDS)
+            + Arena::bytes_for::<Engine>(1)
+            + Control::bytes_for(self.cpus)
+            + Registry::bytes_for(self)
+            + Drain::MIN_BYTES
+    }
+}
+
+impl<K: Kernel, H: Hardware> Profiler<K, H> {
+    /// Takes the lent memory. Each CPU then calls [`Profiler::add_cpu`].
+    ///
+    /// # Safety
+    ///
+    /// - The profiler is used only in ring 0, and only on CPUs that [`Kernel::cpu`] tells apart:
+    ///   with `()` for a kernel, that is one CPU.
+    /// - The memory and any [`Setup::stacks`] are mapped in every address space.
+    /// - Any [`Setup::local_apic`] is the right address, and each CPU's NMI handler then calls
+    ///   [`Profiler::handle_nmi`] from the time that CPU is added. Nothing else calls it.
+    /// - Without [`Setup::tsc_hz`], nothing else uses the PIT's speaker channel during this call.
+    pub unsafe fn init(
+        &self,
+        memory: &'static mut [MaybeUninit<u8>],
+        setup: Setup,
+    ) -> Result<(), Error> {
+        let mut engine = self
+            .engine
+            .try_lock()
+            .filter(|engine| engine.is_none())
+            .ok_or(Error::AlreadyInitialised)?;
+        if !(1..=MAX_CPUS).contains(&setup.cpus) {
+            return Err(Error::NoSuchCpu {
+                cpu: setup.cpus.saturating_sub(1) as u16,
+            });
+        }
+        let needed = setup.minimum_bytes();
+        let too_little = Error::TooLittleMemory {
+            needed: needed.try_into().unwrap_or(u32::MAX),
+        };
+        let spare = memory.len().checked_sub(needed).ok_or(too_little)?;
+        // SAFETY: the caller is in ring 0, and lends the PIT's channel.
+        let measure = || unsafe { clock::find_rate(&self.hardware) };
+        let clock = Clock::new(setup.tsc_hz.unwrap_or_else(measure));
+        let (shared, new_engine) = self
+            .lay_out(memory, spare, setup, clock)
+            .ok_or(too_little)?;
+        // SAFETY: there is no engine and its lock is held. The caller of any `shut_down` kept
+        // others out of the last value.
+        unsafe { self.shared.fill(shared) };
+        *engine = Some(new_engine);
+        Ok(())
+    }
+
+    fn lay_out(
+        &self,
+        memory: &'static mut [MaybeUninit<u8>],
+        spare: usize,
+        setup: Setup,
+        clock: Clock,
+    ) -> Option<(Shared, &'static mut Engine)> {
+        let (memory, mut arena) = Loan::new(memory);
+        // Rounded down to a power of two, two thirds come to about a half.
+        let ring_words = power_of_two_within(
+            MIN_RING_WORDS + (spare / 3 * 2).checked_div(setup.cpus * size_of::<Word>())?,
+        );
+        let mut indices = 0..;
+        let cpus = arena.slice(setup.cpus, |arena| {
+            Some(Cpu::new(
+                indices.next()?,
+                Ring::new(arena.slice(ring_words + MAX_WORDS, |_| Some(Word::new(0)))?)?,
+            ))
+        })?;
+        let registry = Registry::new(&mut arena, &setup)?;
+        let engine = arena.slice(1, |arena| {
+            Some(Engine {
+                control: Control::new(arena, setup.cpus)?,
+                drain: Drain::new(arena, &setup, self.hardware.ticks())?,
+                memory,
+            })
+        })?;
+        let shared = Shared {
+            cpus,
+            registry,
+            clock,
+            setup,
+            line_stretch: AtomicU8::new(0),
+            awaits_host: AtomicBool::new(false),
+        };
+        Some((shared, engine.first_mut()?))
+    }
+
+    /// Adds the current CPU, once its local APIC is in its final mode and its NMI handler is in
+    /// place. It joins any running measurement. Having no PMU is no error: see the result's `scheme`.
+    pub fn add_cpu(&self) -> Result<PmuInfo, Error> {
+        let env = self.env().ok_or(Error::NotInitialised)?;
+        let added = env.on_this_cpu(|cpu| {
+            if cpu.identity.is_completed() {
+                return Err(Error::AlreadyInitialised);
+            }
+            // SAFETY: interrupts are off, and the caller of `init` vouches for the ring and the address.
+            let identity = unsafe { identify(env.hardware, env.shared.setup.local_apic) };
+            Ok(cpu.identity.call_once(|| identity).info)
+        });
+        let info = added.unwrap_or(Err(Error::NoSuchCpu {
+            cpu: self.kernel.cpu().min(MAX_CPUS) as u16,
+        }))?;
+        // If another CPU has the engine, the next pump enrols this one.
+        if let Some(Some(engine)) = self.engine.try_lock().as_deref_mut() {
+            engine.control.advance(&env);
+        }
+        Ok(info)
+    }
+
+    /// Whether any CPU that was added has performance counters.
+    pub fn has_pmu(&self) -> bool {
+        let cpus = self.shared.get().map_or(&[][..], |shared| shared.cpus);
+        (cpus.iter().filter_map(|cpu| cpu.identity.get())).any(|it| it.info.scheme.is_ok())
+    }
+
+    /// Stops any measurement, drops what has not been sent, and gives the lent memory back.
+    /// [`Profiler::init`] may then be called again, as by a kernel that has moved itself. If a CPU
+    /// does not stop, the profiler stays set up.
+    ///
+    /// A last NMI of the timer or of a counter may still come, and is then [`Nmi::NotMine`](crate::Nmi).
+    ///
+    /// # Safety
+    ///
+    /// No other call of this profiler is under way or begins meanwhile, on any CPU, but for
+    /// [`Profiler::handle_nmi`] with the NMIs that the driver itself raises.
+    pub unsafe fn shut_down(&self) -> Result<&'static mut [MaybeUninit<u8>], Error> {
+        let (env, mut guard) = self.lock()?;
+        let engine = guard.as_deref_mut().ok_or(Error::NotInitialised)?;
+        // It fails only if there is nothing to stop.
+        let _ = env.stop(&mut engine.control);
+        // A CPU that has just stopped is still within its NMI, and so within the memory.
+        let deadline = env.deadline(CPU_TIMEOUT_MS);
+        while !env.shared.cpus.iter().all(Cpu::is_at_rest) {
+            if deadline.has_passed() {
+                return Err(Error::TimedOut);
+            }
+        }
+        let memory = engine.memory;
+        self.shared.clear();
+        *guard = None;
+        // SAFETY: every way into the memory has just been closed, and the caller keeps others out.
+        Ok(unsafe { memory.end() })
+    }
+}
+
+/// # Safety
+///
+/// The caller is in ring 0 and stays on this CPU. `apic_page` is as for [`LocalApic::open`].
+unsafe fn identify(hardware: &impl Hardware, apic_page: Option<usize>) -> Identity {
+    // SAFETY: the caller's promise.
+    let (info, apic) = unsafe {
+        let open = |page| LocalApic::open(hardware, page);
+        (PmuInfo::detect(hardware), apic_page.and_then(open))
+    };
+    Identity {
+        info,
+        apic,
+        apic_id: apic.map_or(0, |apic| apic.id(hardware)),
+        rearm: match apic.filter(|apic| info.scheme.is_ok() && apic.has_counter_entry(hardware)) {
+            Some(apic) if info.rearms_late() => Rearm::AfterThaw(apic),
+            Some(apic) => Rearm::BeforeThaw(apic),
+            None => Rearm::Never,
+        },
+        configuring: Configuring::of_this_cpu(hardware),
+    }
+}

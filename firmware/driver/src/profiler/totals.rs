@@ -1,0 +1,115 @@
+//! Reading a measurement's counts from within the kernel.
+
+use barepmc_wire::Error;
+
+use super::{Engine, Env, Profiler};
+use crate::{
+    Hardware, Kernel, Task,
+    control::{Control, Phase},
+    cpu::order,
+};
+
+/// Whose count to read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Scope {
+    /// The sum over all CPUs.
+    System,
+    /// One CPU's.
+    Cpu(usize),
+    /// A selected task's, of a per-task probe.
+    Task(Task),
+}
+
+/// A count.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Total {
+    /// The events.
+    pub count: u64,
+    /// Whether the event shared its counter, so that `count` is scaled up from a part of the time.
+    pub estimated: bool,
+}
+
+impl Total {
+    /// Fails if the event never had a counter.
+    fn plus(self, event: usize, (value, enabled, waited): (u64, u64, u64)) -> Result<Self, Error> {
+        let mut count = value;
+        if waited != 0 {
+            // Cut to 32 bits, so that 64 suffice for the products.
+            let shift = 32_u32.saturating_sub(enabled.leading_zeros());
+            let (enabled, running) = (enabled >> shift, enabled.saturating_sub(waited) >> shift);
+            if running == 0 {
+                return Err(Error::NoCounterFree { event: event as u8 });
+            }
+            count = (value / running)
+                .saturating_mul(enabled)
+                .saturating_add(value % running * enabled / running);
+        }
+        Ok(Self {
+            count: self.count.saturating_add(count),
+            estimated: self.estimated || waited != 0,
+        })
+    }
+}
+
+impl<K: Kernel, H: Hardware> Profiler<K, H> {
+    /// The count of the probe at position `event` in the running or the last measurement.
+    pub fn read(&self, event: usize, scope: Scope) -> Result<Total, Error> {
+        self.with_engine(|env, Engine { control, .. }| {
+            if control.plan.events.is_empty() {
+                return Err(Error::NotRunning);
+            }
+            let config = control.plan.events.get(event).ok_or(Error::NoSuchEvent {
+                event: event.min(u8::MAX.into()) as u8,
+            })?;
+            let per_task = config.per_task;
+            match control.phase {
+                Phase::Running => {
+                    control.post(env, order::READ);
+                    env.synchronise(control)?;
+                }
+                Phase::Stopping => env.stop(control)?,
+                _ => {}
+            }
+            match scope {
+                Scope::System => total_of_cpus(env, control, event, None),
+                Scope::Cpu(cpu) => total_of_cpus(env, control, event, Some(cpu)),
+                Scope::Task(task) => {
+                    let serial = task.to_raw();
+                    let slot = env.shared.registry.selected(serial).filter(|_| per_task);
+                    let account = slot.and_then(|slot| slot.accounts.get(event));
+                    let account = account.ok_or(Error::NoSuchTask { id: serial.into() })?;
+                    Total::default().plus(event, account.totals())
+                }
+            }
+        })
+    }
+}
+
+/// The sum over all CPUs that measure the event, or over `only` one.
+fn total_of_cpus<K, H>(
+    env: &Env<'_, K, H>,
+    control: &Control,
+    event: usize,
+    only: Option<usize>,
+) -> Result<Total, Error> {
+    let mut total: Option<Total> = None;
+    for (cpu, member) in env.shared.cpus.iter().zip(control.members.iter()) {
+        if only.is_some_and(|only| only != cpu.index.into()) {
+            continue;
+        }
+        member.failure(cpu).map_or(Ok(()), Err)?;
+        if let Some(results) = (cpu.results.get(event)).filter(|_| member.measures(cpu, event)) {
+            let figures = (
+                results.value.get(),
+                results.enabled.get(),
+                results.waited.get(),
+            );
+            total = Some(total.unwrap_or_default().plus(event, figures)?);
+        }
+    }
+    total.ok_or(Error::NoSuchCpu {
+        cpu: only.unwrap_or(0).min(u16::MAX.into()) as u16,
+    })
+}
