@@ -1,33 +1,14 @@
 # shellcheck shell=bash
-# What every script starts with: strict mode, the environment and messages.
+# What every script starts with: the environment, its help text and its arguments.
 
-set -euo pipefail
-shopt -s inherit_errexit nullglob
-
+# shellcheck source=scripts/lib/base.sh
+source "$(dirname "${BASH_SOURCE[0]}")/base.sh"
 # shellcheck source=scripts/lib/env.sh
 source "$(dirname "${BASH_SOURCE[0]}")/env.sh"
 
 # The crates that others may depend on.
 # shellcheck disable=SC2034 # The scripts read it.
 LIBRARY_CRATES=(barepmc-events barepmc-wire barepmc-vpmu barepmc barepmc-profile)
-
-say() {
-    printf '%s: %s\n' "${0##*/}" "$*" >&2
-}
-
-die() {
-    say "error: $*"
-    exit 1
-}
-
-have() {
-    command -v "$1" >/dev/null
-}
-
-# need PROGRAM REMEDY
-need() {
-    have "$1" || die "$1 is missing: $2"
-}
 
 need_cargo() {
     need cargo "install Rust from https://rustup.rs"

@@ -41,7 +41,7 @@ private_apt() {
         return
     fi
     tail -n 15 "$apt_dir/errors" >&2
-    die "apt $1 failed. Check the network, or set BAREPMC_DEBIAN_MIRROR (now $BAREPMC_DEBIAN_MIRROR)"
+    die "apt $1 failed: check the network, or set BAREPMC_DEBIAN_MIRROR (now $BAREPMC_DEBIAN_MIRROR)"
 }
 
 # Ubuntu has none of Debian's keys, or only old ones. The package that holds them cannot be checked
@@ -63,8 +63,7 @@ debian_open() {
     local arch=$1 keys=("${KEY_FILES[@]}") suite sources=()
     shift
     if ! have apt-get || [[ $(uname -m) != x86_64 ]]; then
-        die "only Debian, Ubuntu and their relatives on x86_64 can fetch this." \
-            "Elsewhere, scripts/demo works with BAREPMC_QEMU set to the bin folder of QEMU 11.1"
+        die "only Debian, Ubuntu and their relatives on x86_64 can fetch this: see docs/install.md"
     fi
     if ! cat "${keys[@]}" >/dev/null 2>&1; then
         install_part keys "$KEYS_SHA256" fetch_keys

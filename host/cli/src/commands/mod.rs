@@ -15,6 +15,7 @@ mod qemu;
 mod record;
 mod report;
 mod run;
+mod setup;
 mod stat;
 mod top;
 
@@ -39,6 +40,7 @@ pub enum Command {
     Run(run::Args),
     Check(check::Args),
     Qemu(qemu::Args),
+    Setup(setup::Args),
 
     // Reference.
     List(list::Args),
@@ -61,6 +63,7 @@ impl Command {
             Self::Dump(args) => dump::run(args),
             Self::List(args) => list::run(args),
             Self::Man(args) => man::run(args),
+            Self::Setup(args) => setup::run(args),
             Self::Qemu(args) => qemu::run(args),
             Self::Report(args) => report::run(args),
             Self::Annotate(args) => annotate::run(args),

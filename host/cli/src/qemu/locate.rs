@@ -1,26 +1,22 @@
-//! Finds a QEMU that is new enough.
+//! Finds a QEMU that is fit for the job.
 
+use std::ffi::OsStr;
 use std::fmt;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
-use anyhow::bail;
+use anyhow::{Context, bail, ensure};
 
+use super::{Process, remedy};
 use crate::folders;
 
 /// The first QEMU whose plugin interface can carry the emulated PMU.
 pub const EMULATED_PMU: Version = Version(11, 1);
 
-const HOW_TO_GET_ANY: &str = "\
-help: install QEMU (`apt install qemu-system-x86`, `dnf install qemu-system-x86`, `brew install \
-qemu`), or set BAREPMC_QEMU to the folder that holds it";
-
-const HOW_TO_GET_NEW: &str = "\
-help: on Debian or Ubuntu, `scripts/setup` in barepmc's sources unpacks one into the cache \
-folder and changes no system package
-help: elsewhere, install it from https://www.qemu.org/download/ (if you build it, with \
-`--enable-plugins`) and put its folder on PATH or in BAREPMC_QEMU
-help: `--cpu none` profiles by time on any QEMU";
+/// Only a hang should take this long, however loaded the machine.
+const TRIAL_LIMIT: Duration = Duration::from_secs(60);
 
 /// A major and a minor version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,11 +36,16 @@ impl Version {
         Some(Self(next()?, next()?))
     }
 
-    fn of(program: &Path) -> Option<Self> {
+    pub fn of(program: &Path) -> Option<Self> {
         let mut command = Command::new(program);
         let output = command.arg("--version").stdin(Stdio::null()).output();
         Self::parse(&String::from_utf8_lossy(&output.ok()?.stdout))
     }
+}
+
+/// The folder of the cache into which QEMU is installed.
+pub fn cached() -> anyhow::Result<PathBuf> {
+    Ok(folders::cache()?.join("qemu"))
 }
 
 /// Every copy of `name`, in order of preference, and where they were looked for.
@@ -53,7 +54,7 @@ fn candidates(name: &str) -> (Vec<PathBuf>, String) {
         let place = format!("in {}, which BAREPMC_QEMU names", folder.display());
         (vec![folder], place)
     } else {
-        let cached = folders::cache().map(|cache| cache.join("qemu/bin"));
+        let cached = cached().map(|folder| folder.join("bin"));
         let path = std::env::var_os("PATH").unwrap_or_default();
         let folders = cached.into_iter().chain(std::env::split_paths(&path));
         (folders.collect(), "in the cache folder or on PATH".into())
@@ -67,24 +68,55 @@ pub fn any(name: &str) -> anyhow::Result<PathBuf> {
     let (programs, place) = candidates(name);
     match programs.into_iter().next() {
         Some(program) => Ok(program),
-        None => bail!("there is no {name} {place}\n{HOW_TO_GET_ANY}"),
+        None => bail!("there is no {name} {place}\n{}", remedy::for_any()),
     }
 }
 
-/// Finds the program `name`, of a version that can load the emulated PMU.
-pub fn for_emulated_pmu(name: &str) -> anyhow::Result<PathBuf> {
+/// Starts `program` with the plugin and no machine. A version alone cannot tell: QEMU may be built
+/// without plugins, and a later one may drop their interface.
+fn try_plugin(program: &Path, plugin: &OsStr) -> anyhow::Result<()> {
+    let (input, mut monitor) = std::io::pipe()?;
+    monitor.write_all(b"quit\n")?;
+    let log = tempfile::NamedTempFile::new().context("cannot make a temporary file")?;
+    let mut command = Command::new(program);
+    command
+        .args(["-machine", "none", "-nodefaults", "-display", "none"])
+        .args(["-monitor", "stdio", "-plugin"])
+        .arg(plugin)
+        .stdin(input)
+        .stdout(Stdio::null())
+        .stderr(log.reopen()?);
+    let status = Process::spawn(command)?.wait(TRIAL_LIMIT)?;
+    let status = status.with_context(|| format!("it did not end within {TRIAL_LIMIT:?}"))?;
+    let mut said = String::new();
+    let _ = log.as_file().read_to_string(&mut said);
+    let cause = said
+        .lines()
+        .next()
+        .map_or_else(|| status.to_string(), Into::into);
+    ensure!(status.success(), cause);
+    Ok(())
+}
+
+/// Finds a program `name` that loads `plugin`, or else says what is wrong, with no remedy.
+pub fn for_emulated_pmu(name: &str, plugin: &OsStr) -> Result<PathBuf, String> {
     let (programs, place) = candidates(name);
-    let mut problem = None;
+    let mut first_failure = None;
     for program in programs {
-        let shown = program.display();
-        match Version::of(&program) {
-            Some(version) if version >= EMULATED_PMU => return Ok(program),
-            Some(version) => problem.get_or_insert(format!("{shown} is version {version}")),
-            None => problem.get_or_insert(format!("`{shown} --version` gives no version")),
+        match try_plugin(&program, plugin) {
+            Ok(()) => return Ok(program),
+            Err(error) => first_failure.get_or_insert((program, error)),
         };
     }
-    let problem = problem.unwrap_or_else(|| format!("there is no {name} {place}"));
-    bail!("the emulated PMU needs QEMU {EMULATED_PMU} or later, but {problem}\n{HOW_TO_GET_NEW}")
+    let needs = format!("the emulated PMU needs QEMU {EMULATED_PMU} or later");
+    let Some((program, error)) = first_failure else {
+        return Err(format!("{needs}, but there is no {name} {place}"));
+    };
+    let shown = program.display();
+    Err(match Version::of(&program) {
+        Some(old) if old < EMULATED_PMU => format!("{needs}, but {shown} is version {old}"),
+        _ => format!("{shown} cannot load the emulated PMU: {error:#}"),
+    })
 }
 
 #[cfg(test)]

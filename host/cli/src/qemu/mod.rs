@@ -1,19 +1,23 @@
 //! QEMU: which program, accelerator, CPU and plugin give a guest the PMU that was asked for.
 
+mod fetch;
 mod kvm;
 mod locate;
 mod plugin;
 mod probe;
 mod process;
+mod remedy;
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 use std::process::Command;
 
+use anyhow::anyhow;
 use barepmc_vpmu::{MODELS, Model};
 use clap::builder::{PossibleValue, PossibleValuesParser};
 
+pub use fetch::set_up;
 pub use process::Process;
 
 use crate::{exit, term};
@@ -78,7 +82,12 @@ impl Machine {
             }
             Some("host") => Self::kvm()?,
             Some("none") => Self::without_pmu()?,
-            Some(model) => Self::emulated(model, pmu_options)?,
+            Some(model) => {
+                Self::emulated(model, pmu_options).map_err(|error| match Self::without_pmu() {
+                    Ok(_) => anyhow!("{error:#}\nhelp: `--cpu none` profiles by time on any QEMU"),
+                    Err(_) => error,
+                })?
+            }
             None => Self::best(pmu_options)?,
         };
         if let Some(count) = options.smp {
@@ -137,14 +146,14 @@ impl Machine {
         let Some(model) = Model::named(name) else {
             return Err(exit::usage(format!("there is no emulated PMU `{name}`")));
         };
-        let program = locate::for_emulated_pmu(if model.has_long_mode() {
+        let mut plugin = plugin::option(name)?;
+        let program = if model.has_long_mode() {
             QEMU_64
         } else {
             QEMU_32
-        })?;
-        let mut plugin = OsString::from("file=");
-        plugin.push(option_value(plugin::install()?));
-        plugin.push(format!(",model={name}"));
+        };
+        let program = locate::for_emulated_pmu(program, &plugin)
+            .map_err(|unsuitable| anyhow!("{unsuitable}\n{}", remedy::for_emulated_pmu()))?;
         for option in pmu_options {
             plugin.push(",");
             plugin.push(option_value(option));

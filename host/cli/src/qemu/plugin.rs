@@ -1,5 +1,6 @@
 //! The emulated PMU's plugin, which the tool carries and QEMU needs as a file.
 
+use std::ffi::OsString;
 use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -11,9 +12,17 @@ use crate::folders;
 
 static PLUGIN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/plugin"));
 
+/// The value of QEMU's `-plugin` that loads the emulated PMU `model`.
+pub fn option(model: &str) -> anyhow::Result<OsString> {
+    let mut option = OsString::from("file=");
+    option.push(super::option_value(install()?));
+    option.push(format!(",model={model}"));
+    Ok(option)
+}
+
 /// Gives the path of this build's plugin, writing it to the cache if it is not there.
-pub fn install() -> anyhow::Result<PathBuf> {
-    let folder = std::path::absolute(folders::cache()?.join("plugins"))?;
+fn install() -> anyhow::Result<PathBuf> {
+    let folder = folders::cache()?.join("plugins");
     install_in(&folder).with_context(|| {
         format!(
             "cannot write the emulated PMU to {} (BAREPMC_CACHE chooses another folder)",

@@ -9,8 +9,6 @@ use std::process::{Command, ExitStatus};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use anyhow::{Context, bail};
-
 use super::image::{self, Image};
 use super::line::Ends;
 use super::{Port, TargetOptions};
@@ -154,27 +152,7 @@ impl Guest {
 }
 
 fn demo_kernel(long_mode: bool) -> anyhow::Result<(PathBuf, Image)> {
-    let folder = match folders::from_env("BAREPMC_LIB") {
-        Some(folder) => folder,
-        None => {
-            let tool = std::env::current_exe().and_then(|path| path.canonicalize());
-            let tool = tool.context("cannot find the tool's own folder")?;
-            tool.ancestors().nth(2).unwrap_or(&tool).join("lib/barepmc")
-        }
-    };
-    let path = folder.join(if long_mode {
-        "demo-x86_64"
-    } else {
-        "demo-i686"
-    });
-    if !path.is_file() {
-        bail!(
-            "there is no demo kernel at {}\n\
-             help: `scripts/build` in barepmc's sources makes it, in target/dist/lib/barepmc; \
-             set BAREPMC_LIB to that folder",
-            path.display()
-        );
-    }
+    let path = folders::demo_kernel(if long_mode { "x86_64" } else { "i686" })?;
     Ok((
         path,
         Image::Elf {

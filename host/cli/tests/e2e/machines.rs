@@ -36,7 +36,7 @@ fn what_qemu_refuses_gets_its_remedy() {
 }
 
 #[test]
-fn a_missing_or_old_qemu_gets_its_remedy() {
+fn an_old_qemu_gets_its_remedy_and_still_profiles_time() {
     let sandbox = Sandbox::new();
     let run = |words, folder| {
         sandbox
@@ -44,13 +44,13 @@ fn a_missing_or_old_qemu_gets_its_remedy() {
             .wait()
     };
     let old = || cache().join("qemu-7.2/bin");
-    run("qemu --cpu none", sandbox.path(""))
-        .exits(1)
-        .says("apt install qemu-system-x86");
     run("qemu --cpu core2", old())
         .exits(1)
         .says("is version 7.2")
-        .says("scripts/setup");
+        .says("or unset it")
+        .says("`barepmc setup`")
+        .says("`--cpu none`");
+    run("setup", old()).exits(1).says("or unset it");
 
     // With no choice made, an old QEMU still gives a profile.
     let outcome = run("record --demo split", old()).succeeds();

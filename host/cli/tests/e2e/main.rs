@@ -16,6 +16,7 @@ mod support;
 mod attach;
 mod emulated_pmu;
 mod examples;
+mod installed;
 mod linux;
 mod machines;
 mod record;
