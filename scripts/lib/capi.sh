@@ -1,16 +1,6 @@
 # shellcheck shell=bash
 # The static libraries and the header for kernels in C.
 
-# shellcheck disable=SC2034 # scripts/test reads it.
-HOST_TOOLS=(firmware/capi/header firmware/examples/rust/disk)
-
-# host_tool DIR COMMAND [ARGS...]: runs cargo for a helper that stays out of the host's workspace.
-host_tool() {
-    local dir=$1 command=$2
-    shift 2
-    CARGO_TARGET_DIR=$BAREPMC_ROOT/target/tools/${dir##*/} cargo "$command" --locked --manifest-path "$dir/Cargo.toml" "$@"
-}
-
 print_header() {
     host_tool firmware/capi/header run
 }

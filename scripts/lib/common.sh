@@ -5,15 +5,8 @@
 source "$(dirname "${BASH_SOURCE[0]}")/base.sh"
 # shellcheck source=scripts/lib/env.sh
 source "$(dirname "${BASH_SOURCE[0]}")/env.sh"
-
-# The crates that others may depend on.
-# shellcheck disable=SC2034 # The scripts read it.
-LIBRARY_CRATES=(barepmc-events barepmc-wire barepmc-vpmu barepmc barepmc-profile)
-
-need_cargo() {
-    need cargo "install Rust from https://rustup.rs"
-    need cc "install gcc, which Rust needs for linking"
-}
+# shellcheck source=scripts/lib/workspaces.sh
+source "$BAREPMC_ROOT/scripts/lib/workspaces.sh"
 
 # A script's opening comment is its help text.
 SCRIPT=$(realpath -- "$0")
@@ -34,19 +27,6 @@ help_if_asked() {
             exit
             ;;
     esac
-}
-
-# Prints the bare-metal workspaces: the crates that are not part of the host's.
-bare_workspaces() {
-    local manifest
-    for manifest in "$BAREPMC_ROOT"/{firmware,firmware/examples,qemu/guests}/*/Cargo.toml; do
-        if grep -q '^\[workspace\]' "$manifest"; then dirname "${manifest#"$BAREPMC_ROOT/"}"; fi
-    done
-}
-
-# Builds the workspace's programs as the tests do, so that nothing is compiled twice.
-build_debug_programs() {
-    cargo test --locked --workspace --no-run --quiet
 }
 
 # choose 'NAME...' [ARG...]: sets $chosen to the arguments, each one of the names, or else to all names.
