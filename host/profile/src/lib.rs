@@ -1,6 +1,36 @@
-//! Decodes barepmc recordings, resolves their symbols and writes profile formats.
+//! Reads barepmc recordings, gives their samples names, and writes profile formats.
+//!
+//! A [`Recording`] comes from a file, or through a [`Decoder`] from a live line. With the ELF files
+//! that [`Symbols`] names it becomes a [`Profile`], which has an [`Event`] for each sampled event.
+//!
+//! ```
+//! use barepmc_profile::{Recording, Symbols};
+//!
+//! # let path = "tests/fixtures/v1/split.pmc";
+//! let recording = Recording::open(path)?;
+//! let profile = recording.profile(&Symbols::new().search_root("."))?;
+//! for warning in profile.warnings() {
+//!     eprintln!("warning: {warning}");
+//! }
+//! for event in profile.events() {
+//!     for function in event.functions().iter().take(10) {
+//!         println!("{:8} of {} in {}", function.own(), event.weight(), function.name());
+//!     }
+//!     let masked = event.samples().filter(|sample| sample.interrupts_off());
+//!     assert_eq!(masked.map(|sample| sample.weight()).sum::<u64>(), 0);
+//!
+//!     let mut svg = Vec::new();
+//!     event.write_flamegraph(&mut svg)?;
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Nothing here writes to a terminal. Errors and warnings are for people: their words may change,
+//! and their remedies name options of the `barepmc` tool. For events that were counted and not
+//! sampled, read the output of `barepmc stat --json`.
 
 mod analysis;
+mod api;
 mod decode;
 mod elf;
 mod format;
@@ -11,3 +41,7 @@ mod profile;
 mod recording;
 mod synthetic;
 mod text;
+
+pub use api::{
+    Decoder, Error, ErrorKind, Event, Frame, Function, Options, Profile, Recording, Sample, Symbols,
+};

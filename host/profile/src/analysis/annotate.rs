@@ -35,6 +35,57 @@ pub struct Instruction {
     pub samples: u64,
     /// The function that holds it, then those inlined there.
     pub locations: Vec<Location>,
+    /// How many of the last locations are too slight to be charged with its samples.
+    within_skid: usize,
+}
+
+/// A function whose code was inlined into an [`Annotation`]'s, and sampled there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Inlined {
+    /// Its name.
+    pub function: String,
+    /// The samples in all its copies there, with the code inlined into them.
+    pub samples: u64,
+    /// Whether it is the one asked for. Even its slightest copies are then charged.
+    pub is_named: bool,
+}
+
+impl Inlined {
+    /// The line that this function had reached at `instruction`, and the samples charged to it.
+    pub(crate) fn place_of<'a>(&self, instruction: &'a Instruction) -> Option<(&'a Location, u64)> {
+        let locations = &instruction.locations;
+        let depth = (1..locations.len()).find(|&at| locations[at].function == self.function)?;
+        let is_charged = self.is_named || depth + instruction.within_skid < locations.len();
+        Some((
+            &locations[depth],
+            if is_charged { instruction.samples } else { 0 },
+        ))
+    }
+}
+
+/// The inlined functions that have samples, the hottest first.
+fn inlined_in(instructions: &[Instruction], subject: Subject) -> Vec<Inlined> {
+    let sampled: Vec<_> = instructions.iter().filter(|it| it.samples != 0).collect();
+    let locations = sampled.iter().flat_map(|it| it.locations.iter().skip(1));
+    let mut found = Vec::<Inlined>::new();
+    for Location { function, .. } in locations {
+        if function.is_empty() || found.iter().any(|known| known.function == *function) {
+            continue;
+        }
+        let mut inlined = Inlined {
+            function: function.clone(),
+            samples: 0,
+            is_named: matches!(subject, Subject::Named(name) if is_called(function, name)),
+        };
+        let places = sampled.iter().filter_map(|it| inlined.place_of(it));
+        inlined.samples = places.map(|(_, samples)| samples).sum();
+        found.push(inlined);
+    }
+    found.retain(|inlined| inlined.samples != 0);
+    // The sort is stable, so a caller stays before the callee that has all its samples.
+    found.sort_by_key(|inlined| Reverse(inlined.samples));
+    found
 }
 
 /// One function of the symbol table.
@@ -47,6 +98,8 @@ pub struct Annotation {
     pub image: String,
     /// The samples in it, inlined code included.
     pub samples: u64,
+    /// The functions inlined into it that have samples, the hottest first.
+    pub inlined: Vec<Inlined>,
     /// Its code.
     pub instructions: Vec<Instruction>,
 }
@@ -99,11 +152,13 @@ impl Profile {
                 Subject::Hottest(least) => rank == 0 || percent(samples, event.samples) >= least,
             };
             if let Some(elf) = catalog.elf(binary).filter(|_| wanted) {
+                let instructions = disassemble(elf, &function);
                 annotations.push(Annotation {
                     function: name_at(elf, function.addresses.start),
                     image: catalog.binary_name(binary).to_owned(),
                     samples,
-                    instructions: disassemble(elf, &function),
+                    inlined: inlined_in(&instructions, subject),
+                    instructions,
                 });
             }
         }
@@ -146,11 +201,13 @@ fn disassemble(elf: &Elf, function: &Sampled) -> Vec<Instruction> {
                 file: frame.file.map(|file| printable(&file).into_owned()),
                 line: frame.line,
             });
+        let samples = function.samples.get(&address).copied();
         instructions.push(Instruction {
             address,
             text,
-            samples: function.samples.get(&address).copied().unwrap_or(0),
+            samples: samples.unwrap_or(0),
             locations: locations.collect(),
+            within_skid: samples.map_or(0, |_| elf.frames_within_skid(LinkAddress(address))),
         });
     };
     for run in starts.windows(2) {

@@ -1,9 +1,10 @@
 //! Call chains of named things, from which every table, tree and flame graph is made.
 
-use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use rustc_hash::FxHashMap;
 
+use super::Group;
 use crate::profile::{
     Bucket, Catalog, EventProfile, Frame, Profile, Site, SiteId, SiteKind, StackId,
 };
@@ -48,25 +49,6 @@ pub struct View {
     pub inlining: Inlining,
 }
 
-/// A property by which samples can be set apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Group {
-    /// The CPU.
-    Cpu,
-    /// The task.
-    Task,
-    /// The image of the interrupted instruction.
-    Image,
-    /// The privilege level.
-    Ring,
-    /// Whether interrupts were off.
-    Interrupts,
-    /// The span of this length in which it was taken. Needs the recording's
-    /// [`timeline`](crate::recording::Options::timeline).
-    Time(Duration),
-}
-
 /// A function, line, address or image.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -99,6 +81,14 @@ pub struct Chains {
     pub(crate) labels: Vec<Label>,
     /// Indices into `labels`, outermost first, and a weight. Sorted by name.
     pub(crate) chains: Vec<(Vec<u32>, u64)>,
+}
+
+/// The samples that agree in some [`Group`]s.
+pub(crate) struct Part {
+    pub name: String,
+    /// One of them.
+    pub example: Bucket,
+    pub chains: Chains,
 }
 
 impl Chains {
@@ -147,79 +137,51 @@ impl Profile {
     /// The same, with the names of each sample's groups as its outermost frames.
     pub fn chains_under(&self, event: &EventProfile, view: View, groups: &[Group]) -> Chains {
         let mut builder = Builder::new(&self.catalog, view);
-        for (names, stacks) in self.stacks_by_group(event, groups) {
+        for (example, stacks) in self.stacks_by_group(event, groups) {
+            let names = self.names_of(groups, &example);
             builder.add(&names, stacks);
         }
         builder.finish()
     }
 
-    /// The call chains of each group, with its name for each of `groups`.
-    pub fn chains_by(
-        &self,
-        event: &EventProfile,
-        view: View,
-        groups: &[Group],
-    ) -> Vec<(Vec<String>, Chains)> {
-        let build = |(names, stacks)| {
+    /// The call chains of each combination of `groups`.
+    pub(crate) fn parts(&self, event: &EventProfile, view: View, groups: &[Group]) -> Vec<Part> {
+        let build = |(example, stacks)| {
             let mut builder = Builder::new(&self.catalog, view);
             builder.add(&[], stacks);
-            (names, builder.finish())
+            Part {
+                name: self.names_of(groups, &example).join(", "),
+                example,
+                chains: builder.finish(),
+            }
         };
         self.stacks_by_group(event, groups).map(build).collect()
+    }
+
+    fn names_of(&self, groups: &[Group], bucket: &Bucket) -> Vec<String> {
+        groups.iter().map(|it| it.name(self, bucket)).collect()
     }
 
     fn stacks_by_group(
         &self,
         event: &EventProfile,
         groups: &[Group],
-    ) -> impl Iterator<Item = (Vec<String>, FxHashMap<StackId, u64>)> {
-        let mut found = BTreeMap::<Vec<u64>, (Vec<String>, FxHashMap<StackId, u64>)>::new();
+    ) -> impl Iterator<Item = (Bucket, FxHashMap<StackId, u64>)> {
+        let mut found = BTreeMap::<Vec<u64>, (Bucket, FxHashMap<StackId, u64>)>::new();
         let timed = groups.iter().any(|group| matches!(group, Group::Time(_)));
-        for bucket in if timed {
+        let buckets = if timed {
             &event.timeline
         } else {
             &event.buckets
-        } {
-            let key = groups.iter().map(|&it| self.group_key(it, bucket));
-            let (_, stacks) = found.entry(key.collect()).or_insert_with(|| {
-                let names = groups.iter().map(|&it| self.group_name(it, bucket));
-                (names.collect(), FxHashMap::default())
-            });
+        };
+        for bucket in buckets {
+            let key = groups.iter().map(|it| it.key(self, bucket));
+            let (_, stacks) = found
+                .entry(key.collect())
+                .or_insert((*bucket, FxHashMap::default()));
             *stacks.entry(bucket.stack).or_default() += bucket.weight;
         }
         found.into_values()
-    }
-
-    pub(crate) fn group_key(&self, group: Group, bucket: &Bucket) -> u64 {
-        match group {
-            Group::Cpu => bucket.cpu.into(),
-            Group::Task => bucket.task.into(),
-            Group::Image => {
-                (self.catalog.leaf(bucket.stack).binary).map_or(u64::MAX, |it| it.0.into())
-            }
-            Group::Time(span) => (u128::from(bucket.nanoseconds) / span.as_nanos().max(1)) as u64,
-            Group::Ring => bucket.ring.into(),
-            Group::Interrupts => bucket.interrupts_off.into(),
-        }
-    }
-
-    pub(crate) fn group_name(&self, group: Group, bucket: &Bucket) -> String {
-        match group {
-            Group::Cpu => format!("CPU {}", bucket.cpu),
-            Group::Task => self.task_title(bucket.task),
-            Group::Image => {
-                let binary = self.catalog.leaf(bucket.stack).binary;
-                self.catalog.binary_name(binary).to_owned()
-            }
-            Group::Ring => format!("ring {}", bucket.ring),
-            Group::Interrupts if bucket.interrupts_off => "interrupts off".to_owned(),
-            Group::Interrupts => "interrupts on".to_owned(),
-            Group::Time(span) => {
-                let index = self.group_key(group, bucket) as f64;
-                let [from, to] = [index, index + 1.0].map(|it| it * span.as_nanos() as f64 / 1e9);
-                format!("{from} s to {to} s")
-            }
-        }
     }
 }
 

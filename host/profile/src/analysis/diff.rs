@@ -49,8 +49,10 @@ pub struct Difference {
 /// Compares each event that both profiles have. With `normalize` the old profile is scaled to the
 /// new one's total, which suits runs of different lengths.
 pub fn diff(old: &Profile, new: &Profile, view: View, normalize: bool) -> Vec<Difference> {
+    let mut unpaired: Vec<_> = old.events.iter().collect();
     let compare = |after: &EventProfile| {
-        let before = old.events.iter().find(|event| event.name == after.name)?;
+        // Events of one name, as long specs have once they are cut, are paired in order.
+        let before = unpaired.remove(unpaired.iter().position(|it| it.name == after.name)?);
         let mut scales = [before.events_per_sample, after.events_per_sample];
         if normalize && before.samples != 0 && after.samples != 0 {
             scales[0] = scales[1] * after.samples as f64 / before.samples as f64;

@@ -3,10 +3,12 @@
 mod annotate;
 mod chains;
 mod diff;
+mod group;
 mod tree;
 
-pub use annotate::{Annotation, Instruction, Location, Subject};
-pub use chains::{Chains, Detail, Group, Inlining, Label, Row, View};
-pub(crate) use chains::{labels_of, short_path};
+pub use annotate::{Annotation, Inlined, Instruction, Location, Subject};
+pub use chains::{Chains, Detail, Inlining, Label, Row, View};
+pub(crate) use chains::{Part, labels_of, short_path};
 pub use diff::{Change, Cost, Difference, diff};
+pub use group::Group;
 pub use tree::{Direction, Node, TreeOptions};

@@ -38,7 +38,7 @@ pub struct Node<'a> {
     pub depth: usize,
     /// The samples whose chain passes this way.
     pub total: u64,
-    /// Those whose chain goes no further.
+    /// Those taken in this very frame. In a tree of callers only a root has any.
     pub own: u64,
     /// Whether no sibling follows.
     pub last: bool,
@@ -77,8 +77,11 @@ impl Chains {
     pub fn tree(&self, options: &TreeOptions) -> Vec<Node<'_>> {
         let is_root = |label: &Label| options.root.as_ref().is_none_or(|it| label.is_called(it));
         let roots: Vec<_> = self.labels.iter().map(is_root).collect();
-        let mut paths = Vec::new();
+        let (mut paths, mut own) = (Vec::new(), vec![0; self.labels.len()]);
         for (chain, weight) in &self.chains {
+            if let Some(&leaf) = chain.last() {
+                own[leaf as usize] += weight;
+            }
             let mut path = chain.clone();
             if options.direction == Direction::Callers {
                 path.reverse();
@@ -106,11 +109,16 @@ impl Chains {
         let mut pending: Vec<_> = branches(&paths, 0).collect();
         while let Some((branch, depth, last)) = pending.pop() {
             let ending = branch.partition_point(|path| path.0.len() == depth + 1);
+            let label = branch[0].0[depth] as usize;
             nodes.push(Node {
-                label: &self.labels[branch[0].0[depth] as usize],
+                label: &self.labels[label],
                 depth,
                 total: weight(branch),
-                own: weight(&branch[..ending]),
+                own: match (options.direction, depth) {
+                    (Direction::Callees, _) => weight(&branch[..ending]),
+                    (Direction::Callers, 0) => own[label],
+                    (Direction::Callers, _) => 0,
+                },
                 last,
             });
             if options.depth.is_none_or(|limit| depth < limit) {

@@ -45,15 +45,13 @@ pub fn write(
         let per_sample = time_per_sample(event);
         let mut tracks = BTreeMap::<Vec<u64>, Vec<&Bucket>>::new();
         for bucket in &event.timeline {
-            let key = groups.iter().map(|&group| profile.group_key(group, bucket));
+            let key = groups.iter().map(|&group| group.key(profile, bucket));
             tracks.entry(key.collect()).or_default().push(bucket);
         }
         for track in tracks.into_values() {
             threads += 1;
             let thread = file.add_thread(process, threads, start, false);
-            let names = groups
-                .iter()
-                .map(|&group| profile.group_name(group, track[0]));
+            let names = groups.iter().map(|&group| group.name(profile, track[0]));
             file.set_thread_name(thread, &names.collect::<Vec<_>>().join(", "));
             file.add_initial_visible_thread(thread);
             if id == 1 {

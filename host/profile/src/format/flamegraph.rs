@@ -7,6 +7,7 @@ use std::{
 
 use crate::{
     analysis::{Chains, Label},
+    profile::{EventProfile, Profile},
     text::{abridged, grouped, percent, xml},
 };
 
@@ -43,6 +44,16 @@ pub struct Heading {
     pub title: String,
     /// The second, smaller line.
     pub subtitle: String,
+}
+
+impl Heading {
+    /// Names the kernel and the event, over their descriptions.
+    pub fn of(profile: &Profile, event: &EventProfile) -> Self {
+        Self {
+            title: format!("{}: {}", profile.kernel_name(), event.name),
+            subtitle: format!("{} · {}", profile.description(), event.description()),
+        }
+    }
 }
 
 /// One box, and what it weighs in each of up to two profiles.

@@ -4,85 +4,44 @@ use std::{
     cmp::Reverse,
     collections::BTreeMap,
     io::{self, Write},
-    path::{Component, Path, PathBuf},
 };
 
-use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
+pub use super::sources::Sources;
 use crate::{
-    analysis::{Annotation, Instruction, Location, short_path},
-    text::{abridged, grouped, percent, printable},
+    analysis::{Annotation, Inlined, Instruction, Location, short_path},
+    text::{NAME_WIDTH, abridged, grouped, percent},
 };
 
 /// How many lines or instructions without samples are shown beside one that has some.
 const CONTEXT: usize = 4;
-
-/// Reads source files, each once.
-#[derive(Debug, Default)]
-pub struct Sources {
-    roots: Vec<PathBuf>,
-    files: FxHashMap<String, Option<Vec<String>>>,
-}
-
-impl Sources {
-    /// A file is sought in each of `roots` by the longest end of its path that exists there, and
-    /// then where the compiler saw it.
-    pub fn new(roots: Vec<PathBuf>) -> Self {
-        let files = FxHashMap::default();
-        Self { roots, files }
-    }
-
-    fn lines(&mut self, file: &str) -> Option<&[String]> {
-        let read = || {
-            let is_plain = |part: &Component| matches!(part, Component::Normal(_));
-            let parts: Vec<_> = Path::new(file).components().filter(is_plain).collect();
-            // A bare `mod.rs` or `lib.rs` would as likely be another crate's.
-            let bare = parts.len() > 1 && (file.ends_with("/mod.rs") || file.ends_with("/lib.rs"));
-            let ends =
-                (0..parts.len() - usize::from(bare)).map(|at| PathBuf::from_iter(&parts[at..]));
-            let beneath = ends.flat_map(|end| self.roots.iter().map(move |root| root.join(&end)));
-            let mut paths = beneath.chain([PathBuf::from(file)]);
-            // A toolchain's own sources are not under the user's root.
-            let path = paths.find(|path| path.is_file() && !file.starts_with("/rustc/"))?;
-            let text = String::from_utf8_lossy(&std::fs::read(path).ok()?).replace('\t', "    ");
-            Some(
-                text.lines()
-                    .map(|it| printable(it.trim_end()).into_owned())
-                    .collect(),
-            )
-        };
-        self.files
-            .entry(file.to_owned())
-            .or_insert_with(read)
-            .as_deref()
-    }
-
-    fn line(&mut self, file: &str, number: u32) -> Option<&str> {
-        let line = self.lines(file)?.get((number as usize).checked_sub(1)?)?;
-        Some(line)
-    }
-
-    /// The files that were wanted and not found, sorted.
-    pub fn missing(&self) -> Vec<&str> {
-        let missing = self.files.iter().filter(|(_, lines)| lines.is_none());
-        let mut missing: Vec<_> = missing.map(|(file, _)| file.as_str()).collect();
-        missing.sort_unstable();
-        missing
-    }
-}
+/// The percentage of a function's samples from which code inlined into it has its own lines shown.
+const NOTABLE: f64 = 10.0;
 
 fn file_and_line(location: &Location) -> Option<(&str, u32)> {
     Some((location.file.as_deref()?, location.line?))
 }
 
-/// The samples of each line of each file, the hottest file first. A line is charged with the code
-/// that was inlined into it.
-fn lines_by_file(annotation: &Annotation) -> Vec<(&str, BTreeMap<u32, u64>)> {
+/// The samples of each line of each file, the hottest file first: the lines of the function, or of
+/// one inlined into it. A line is charged with the code that was inlined into it.
+fn lines_by_file<'a>(
+    annotation: &'a Annotation,
+    inlined: Option<&Inlined>,
+) -> Vec<(&'a str, BTreeMap<u32, u64>)> {
     let mut files = BTreeMap::<_, BTreeMap<u32, u64>>::new();
     for instruction in &annotation.instructions {
-        if let Some((file, line)) = instruction.locations.first().and_then(file_and_line) {
-            *files.entry(file).or_default().entry(line).or_default() += instruction.samples;
+        let place = match inlined {
+            Some(inlined) => inlined.place_of(instruction),
+            None => instruction
+                .locations
+                .first()
+                .map(|it| (it, instruction.samples)),
+        };
+        if let Some((location, samples)) = place
+            && let Some((file, line)) = file_and_line(location)
+        {
+            *files.entry(file).or_default().entry(line).or_default() += samples;
         }
     }
     let mut files: Vec<_> = files.into_iter().collect();
@@ -115,18 +74,28 @@ pub fn write_text(
         out,
         "\n{name} in {image}: {own} samples, {share:.2}% of all"
     )?;
-    source(annotation, whole, sources, out)?;
+    source(annotation, None, whole, sources, out)?;
+    for inlined in &annotation.inlined {
+        let share = percent(inlined.samples, annotation.samples);
+        if whole || inlined.is_named || share >= NOTABLE {
+            let name = abridged(&inlined.function, NAME_WIDTH);
+            let own = grouped(inlined.samples);
+            writeln!(out, "\n{name}, inlined here: {own} samples, {share:.2}%")?;
+            source(annotation, Some(inlined), whole, sources, out)?;
+        }
+    }
     disassembly(annotation, whole, sources, out)
 }
 
 fn source(
     annotation: &Annotation,
+    inlined: Option<&Inlined>,
     whole: bool,
     sources: &mut Sources,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let blank = margin(0, 0);
-    for (file, lines) in lines_by_file(annotation) {
+    for (file, lines) in lines_by_file(annotation, inlined) {
         let wanted = lines.iter().filter(|&(_, &samples)| whole || samples != 0);
         let wanted: Vec<_> = wanted.map(|(&line, _)| line).collect();
         if wanted.is_empty() {
@@ -207,13 +176,21 @@ fn disassembly(
 
 /// One function as a JSON object, with all its lines and instructions.
 pub fn to_json(annotation: &Annotation, sources: &mut Sources) -> Value {
-    let mut lines = Vec::new();
-    for (file, samples) in lines_by_file(annotation) {
-        lines.extend(samples.into_iter().map(|(line, samples)| {
-            let text = sources.line(file, line);
-            json!({"file": file, "line": line, "samples": samples, "text": text})
-        }));
-    }
+    let mut lines_of = |inlined| {
+        let mut lines = Vec::new();
+        for (file, samples) in lines_by_file(annotation, inlined) {
+            lines.extend(samples.into_iter().map(|(line, samples)| {
+                let text = sources.line(file, line);
+                json!({"file": file, "line": line, "samples": samples, "text": text})
+            }));
+        }
+        lines
+    };
+    let lines = lines_of(None);
+    let inlined = annotation
+        .inlined
+        .iter()
+        .map(|it| json!({"name": it.function, "samples": it.samples, "lines": lines_of(Some(it))}));
     let instruction = |instruction: &Instruction| {
         let frames = instruction.locations.iter();
         let frames =
@@ -230,6 +207,7 @@ pub fn to_json(annotation: &Annotation, sources: &mut Sources) -> Value {
         "image": annotation.image,
         "samples": annotation.samples,
         "lines": lines,
+        "inlined": inlined.collect::<Value>(),
         "instructions": annotation.instructions.iter().map(instruction).collect::<Value>(),
     })
 }

@@ -9,3 +9,4 @@ pub mod gprof;
 pub mod listing;
 pub mod perf;
 pub mod report;
+mod sources;

@@ -100,6 +100,10 @@ impl Symbolizer {
         }
         let timeline = recording.timeline().filter(of_event);
         (profile.timeline).extend(timeline.filter_map(|it| self.bucket(recording, it, filter)));
+        // A capture is sorted only once it has ended.
+        if !profile.timeline.is_sorted_by_key(|it| it.nanoseconds) {
+            profile.timeline.sort_by_key(|it| it.nanoseconds);
+        }
         let received = recording.received(event.index).max(1);
         profile.events_per_sample *= 1.0 + profile.loss.total() as f64 / received as f64;
         profile

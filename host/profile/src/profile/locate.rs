@@ -136,7 +136,15 @@ impl Locator {
         remembered: &[Remembered],
         alone: bool,
     ) -> Result<Found, SymbolError> {
-        let found = self.choose_kernel(ran, remembered, alone)?;
+        let mut found = self.choose_kernel(ran, remembered, alone)?;
+        // Kernels are converted for Multiboot loaders, which take only ELF32.
+        let is_converted = |elf: &&Rc<Elf>| elf.word == 4 && ran.hello.pointer_bytes == 8;
+        if let Some(elf) = found.elf.as_ref().filter(is_converted) {
+            found.problem.get_or_insert(format!(
+                "{} is a 32-bit copy of a 64-bit kernel, so callers may be missing and its disassembly is wrong; pass the original with --elf",
+                elf.path.display()
+            ));
+        }
         self.kernel_path = found.elf.as_ref().map(|elf| elf.path.clone());
         Ok(found)
     }

@@ -172,7 +172,8 @@ impl Profile {
     pub fn samples_in_drain(&self, event: &EventProfile) -> Option<u64> {
         let catalog = &*self.catalog;
         let kernel = catalog.binaries.iter().find(|it| it.is_kernel)?;
-        if event.config.depth == 0 || kernel.elf.as_ref()?.symbols.stripped {
+        let is_flat = event.config.depth == 0 || kernel.lacks_frame_pointers;
+        if is_flat || kernel.elf.as_ref()?.symbols.stripped {
             return None;
         }
         let is_drain = |site: &Site| {

@@ -364,7 +364,7 @@ impl Streams {
 }
 
 impl Recording {
-    pub(super) fn is_measurement(&self) -> bool {
+    pub(crate) fn is_measurement(&self) -> bool {
         let sampled =
             (0..barepmc_wire::MAX_EVENTS as u8).any(|event| self.account.received(event) != 0);
         self.measurement.is_some() || !self.events.is_empty() || self.ended || sampled

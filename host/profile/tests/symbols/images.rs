@@ -12,13 +12,15 @@ use barepmc_profile::internal::{
 use crate::{addresses, assert_warns, chains, compile, hex, names, profile, run, with_elfs};
 
 const BARE: &str = "-g -nostdlib -Wl,--build-id";
-const FIXED: &str = "-g -nostdlib -Wl,--build-id -static -fno-PIE -no-pie";
+pub const FIXED: &str = "-g -nostdlib -Wl,--build-id -static -fno-PIE -no-pie";
 const HIGH: u64 = 0xFFFF_FFFF_8000_0000;
 
 /// A stream from the kernel `elf`, moved by `offset`, with 100 samples in its code anchor.
-fn stream(elf: &Path, offset: u64) -> Builder {
+pub fn stream(elf: &Path, offset: u64) -> Builder {
     let at = addresses(elf);
     let mut stream = Builder::new().sampled("instructions", 1000);
+    // The fifth byte is the ELF class: 1 or 2.
+    stream.hello.pointer_bytes = 4 * fs::read(elf).unwrap()[4];
     stream.hello.code_anchor = at["barepmc_code_anchor"].wrapping_add(offset);
     stream.hello.data_anchor = at["barepmc_data_anchor"].wrapping_add(offset);
     stream.sample(&[at["barepmc_code_anchor"].wrapping_add(offset)], 100);

@@ -1,8 +1,10 @@
 //! Names and callers, checked against what gcc and binutils make of small programs.
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
+mod api;
 mod callers;
 mod images;
+mod reports;
 
 use std::{
     collections::BTreeMap,
@@ -47,6 +49,15 @@ fn addresses(elf: &Path) -> BTreeMap<String, u64> {
         .lines()
         .map(symbol)
         .collect()
+}
+
+/// The address after `caller`'s call of `callee`, according to `objdump`.
+fn return_address(elf: &Path, caller: &str, callee: &str) -> u64 {
+    let code = run("objdump", &format!("--disassemble={caller}"), &[elf]);
+    let mut lines = code
+        .lines()
+        .skip_while(|it| !it.ends_with(&format!("<{callee}>")));
+    hex(lines.nth(1).unwrap().split(':').next().unwrap().trim())
 }
 
 fn with_elfs(elfs: &[&Path]) -> SymbolOptions {

@@ -81,6 +81,8 @@ impl Known {
 
     pub fn stream(&self, period: u32) -> Builder {
         let mut stream = Builder::new().sampled("instructions", period);
+        // The fifth byte is the ELF class: 1 or 2.
+        stream.hello.pointer_bytes = 4 * std::fs::read(self.sandbox.path("kernel")).unwrap()[4];
         stream.hello.code_anchor = self.labels["barepmc_code_anchor"];
         stream.hello.data_anchor = self.labels["barepmc_data_anchor"];
         stream

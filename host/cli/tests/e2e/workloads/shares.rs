@@ -44,7 +44,7 @@ fn the_drains_cost_is_reported() {
 fn split_on_a_pentium_2() {
     let words = "--demo split --cpu p6 -e instructions -- -cpu pentium2";
     let report = Recording::of(words).whole_report("");
-    assert!(report["cpu"].as_str().unwrap().ends_with("model 0x5"));
+    assert!(report["processor"].as_str().unwrap().ends_with("model 0x5"));
     assert_whole_split(&report["events"][0]);
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Options, walk_end_name};
 use crate::{
-    analysis::{Chains, Label},
+    analysis::{Chains, Label, Part},
     profile::{EventProfile, Profile},
     text::csv_field,
 };
@@ -48,10 +48,17 @@ fn event(profile: &Profile, event: &EventProfile, options: &Options) -> Value {
     object["lost"] = event.loss.total().into();
     object["lost_by_cause"] = Map::from_iter(causes).into();
     if !options.groups.is_empty() {
-        let groups = profile.chains_by(event, options.view, &options.groups);
-        let groups = groups.into_iter().map(|(names, chains)| {
-            let mut group = table(&chains, options);
-            group["name"] = names.join(", ").into();
+        let parts = profile.parts(event, options.view, &options.groups);
+        let groups = parts.into_iter().map(|part| {
+            let mut group = table(&part.chains, options);
+            group["name"] = part.name.into();
+            for (key, value) in options
+                .groups
+                .iter()
+                .flat_map(|it| it.fields(profile, &part.example))
+            {
+                group[key] = value;
+            }
             group
         });
         object["groups"] = groups.collect();
@@ -67,7 +74,7 @@ pub fn write_json(profile: &Profile, options: &Options, out: &mut dyn Write) -> 
     let events = profile.events.iter().map(|it| event(profile, it, options));
     let report = json!({
         "source": profile.source_name(),
-        "cpu": profile.processor,
+        "processor": profile.processor,
         "kernel": profile.kernel_name(),
         "seconds": profile.seconds,
         "lost": profile.lost,
@@ -97,8 +104,8 @@ pub fn write_csv(profile: &Profile, options: &Options, out: &mut dyn Write) -> i
     writeln!(out, "source,event,group,self,total,name,image")?;
     let source = profile.source_name();
     for event in &profile.events {
-        for (names, chains) in profile.chains_by(event, options.view, &options.groups) {
-            let (event, group) = (csv_field(&event.name), csv_field(&names.join(", ")));
+        for Part { name, chains, .. } in profile.parts(event, options.view, &options.groups) {
+            let (event, group) = (csv_field(&event.name), csv_field(&name));
             for row in options.rows(&chains).0 {
                 let (name, image) = (csv_field(&row.label.name), csv_field(&row.label.image));
                 let (own, total) = (row.own, row.total);

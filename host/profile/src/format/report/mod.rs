@@ -38,8 +38,8 @@ pub struct Options {
 }
 
 impl Options {
-    /// The rows to show, and how many more passed the threshold.
-    fn rows(&self, chains: &Chains) -> (Vec<Row>, usize) {
+    /// The rows to show, and those that only the limit keeps out.
+    fn rows(&self, chains: &Chains) -> (Vec<Row>, Vec<Row>) {
         let (mut rows, samples) = (chains.rows(), chains.samples());
         let key = |row: &Row| if self.by_total { row.total } else { row.own };
         rows.sort_by_key(|row| Reverse(key(row)));
@@ -49,8 +49,7 @@ impl Options {
                 .as_ref()
                 .is_none_or(|it| row.label.is_called(it))
         });
-        let more = rows.len().saturating_sub(self.limit.unwrap_or(usize::MAX));
-        rows.truncate(rows.len() - more);
+        let more = rows.split_off(rows.len().min(self.limit.unwrap_or(usize::MAX)));
         (rows, more)
     }
 

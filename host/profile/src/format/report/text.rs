@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::{Options, walk_end_name};
 use crate::{
-    analysis::{Chains, Detail, Direction, Label, Node},
+    analysis::{Chains, Detail, Direction, Label, Node, Part},
     profile::Profile,
     text::{NAME_WIDTH, abridged, grouped, percent},
 };
@@ -22,11 +22,11 @@ pub fn write_text(profile: &Profile, options: &Options, out: &mut dyn Write) -> 
     let show_images = several_images && options.view.detail != Detail::Image;
     for event in &profile.events {
         writeln!(out, "\nEvent:   {}", event.description())?;
-        for (names, chains) in profile.chains_by(event, options.view, &options.groups) {
-            if !names.is_empty() {
+        for Part { name, chains, .. } in profile.parts(event, options.view, &options.groups) {
+            if !options.groups.is_empty() {
                 let share = percent(chains.samples(), event.samples);
-                let (names, samples) = (names.join(", "), grouped(chains.samples()));
-                writeln!(out, "\n{names}: {samples} samples, {share:.2}%")?;
+                let samples = grouped(chains.samples());
+                writeln!(out, "\n{name}: {samples} samples, {share:.2}%")?;
             }
             writeln!(out)?;
             match options.nodes(&chains) {
@@ -137,12 +137,13 @@ fn table(chains: &Chains, options: &Options, images: bool, out: &mut dyn Write) 
             "{count:>width$}  {own:>6.2}%  {cumulative:>9.2}%  {total:>6.2}%  {title}"
         )?;
     }
-    if more != 0 {
-        let (count, own) = (
-            grouped(samples - so_far),
-            percent(samples - so_far, samples),
+    if !more.is_empty() {
+        let left = more.iter().map(|row| row.own).sum();
+        let (count, own) = (grouped(left), percent(left, samples));
+        let rest = format!(
+            "... {} more; --limit 0 shows all",
+            grouped(more.len() as u64)
         );
-        let rest = format!("... {} more; --limit 0 shows all", grouped(more as u64));
         writeln!(out, "{count:>width$}  {own:>6.2}%  {:19}  {rest}", "")?;
     }
     Ok(())

@@ -1,0 +1,114 @@
+//! One event of a profile, and the formats that hold only one.
+
+use std::{
+    fmt,
+    io::{self, Write},
+};
+
+use super::{Profile, Sample, profile::buffered};
+use crate::{
+    analysis::{Chains, Row, View},
+    format::{flamegraph, folded},
+    profile::EventProfile,
+};
+
+/// The samples of one event. All weights are in periods of it.
+#[derive(Clone, Copy)]
+pub struct Event<'a> {
+    pub(super) profile: &'a Profile,
+    pub(super) model: &'a EventProfile,
+}
+
+impl<'a> Event<'a> {
+    /// Its name.
+    pub fn name(&self) -> &'a str {
+        &self.model.name
+    }
+
+    /// How many events a weight of 1 stands for, or how many nanoseconds if time was sampled.
+    pub fn period(&self) -> u64 {
+        self.model.config.period.into()
+    }
+
+    /// The weight of all its [`samples`](Self::samples).
+    pub fn weight(&self) -> u64 {
+        self.model.samples
+    }
+
+    /// The weight that was lost over the whole measurement, in the kernel or on the line.
+    pub fn lost(&self) -> u64 {
+        self.model.loss.total()
+    }
+
+    /// Its samples: in order of time with a [`timeline`](super::Options::timeline), and otherwise in
+    /// no order and with equal ones summed.
+    pub fn samples(&self) -> impl Iterator<Item = Sample<'a>> + use<'a> {
+        let profile = self.profile;
+        let buckets = match profile.has_timeline {
+            true => &self.model.timeline,
+            false => &self.model.buckets,
+        };
+        buckets.iter().map(move |bucket| Sample { profile, bucket })
+    }
+
+    /// The flat profile, with the most [`own`](Function::own) weight first.
+    pub fn functions(&self) -> Vec<Function> {
+        self.chains().rows().into_iter().map(Function).collect()
+    }
+
+    /// Writes folded stacks, for FlameGraph, inferno and speedscope.
+    ///
+    /// # Errors
+    /// If writing fails.
+    pub fn write_folded(&self, out: impl Write) -> io::Result<()> {
+        buffered(out, |out| folded::write(&self.chains(), out))
+    }
+
+    /// Writes a flame graph as SVG.
+    ///
+    /// # Errors
+    /// If writing fails.
+    pub fn write_flamegraph(&self, out: impl Write) -> io::Result<()> {
+        let heading = flamegraph::Heading::of(&self.profile.model, self.model);
+        buffered(out, |out| flamegraph::write(&self.chains(), &heading, out))
+    }
+
+    fn chains(&self) -> Chains {
+        self.profile.model.chains(self.model, View::default())
+    }
+}
+
+impl fmt::Debug for Event<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Event")
+            .field("name", &self.name())
+            .field("weight", &self.weight())
+            .finish_non_exhaustive()
+    }
+}
+
+/// One function's part in an [`Event`], with all its inlined copies.
+#[derive(Clone, Debug)]
+pub struct Function(Row);
+
+impl Function {
+    /// As for [`Frame::function`](super::Frame::function).
+    pub fn name(&self) -> &str {
+        &self.0.label.name
+    }
+
+    /// As for [`Frame::image`](super::Frame::image).
+    pub fn image(&self) -> &str {
+        &self.0.label.image
+    }
+
+    /// The weight taken in it.
+    pub fn own(&self) -> u64 {
+        self.0.own
+    }
+
+    /// The weight taken in it or in what it called. Recursion counts once.
+    pub fn total(&self) -> u64 {
+        self.0.total
+    }
+}

@@ -1,0 +1,15 @@
+//! The promised interface. Its types only wrap the model, which is therefore free to change.
+
+mod decoder;
+mod error;
+mod event;
+mod profile;
+mod recording;
+mod sample;
+
+pub use decoder::Decoder;
+pub use error::{Error, ErrorKind};
+pub use event::{Event, Function};
+pub use profile::{Profile, Symbols};
+pub use recording::{Options, Recording};
+pub use sample::{Frame, Sample};
