@@ -16,6 +16,9 @@ use listing::Listing;
 const USAGE: &str = "usage: barepmc-interfaces check|update|rewrite LISTING \
                      (rust JSON [JSON-WITHOUT-THE-FEATURE] | c HEADER | commands PROGRAM)";
 
+/// The exit status for JSON in an unknown format.
+const UNREADABLE: u8 = 3;
+
 /// Runs a command, and gives its standard output.
 fn output(command: &mut Command) -> anyhow::Result<String> {
     let output = (command.output()).with_context(|| format!("cannot run {command:?}"))?;
@@ -24,17 +27,23 @@ fn output(command: &mut Command) -> anyhow::Result<String> {
     Ok(String::from_utf8(output.stdout)?)
 }
 
-fn list(source: &[&str]) -> anyhow::Result<Listing> {
-    match *source {
-        ["rust", json] => rust::list(json.as_ref()),
-        ["rust", json, base] => Ok(rust::list(json.as_ref())?.without(&rust::list(base.as_ref())?)),
-        ["c", header] => c::list(header.as_ref()),
-        ["commands", program] => commands::list(program.as_ref()),
+/// An interface, and the part of it that another listing holds.
+fn list(source: &[&str]) -> anyhow::Result<(Listing, Listing)> {
+    let whole = match *source {
+        ["rust", json] => rust::list(json.as_ref())?,
+        ["rust", json, base] => {
+            return Ok((rust::list(json.as_ref())?, rust::list(base.as_ref())?));
+        }
+        ["c", header] => c::list(header.as_ref())?,
+        ["commands", program] => commands::list(program.as_ref())?,
         _ => bail!(USAGE),
-    }
+    };
+    Ok((whole, Listing::default()))
 }
 
-fn run(action: &str, path: &Path, now: &Listing) -> anyhow::Result<()> {
+fn run(action: &str, path: &Path, source: &[&str]) -> anyhow::Result<()> {
+    let (whole, listed_elsewhere) = list(source)?;
+    let now = whole.without(&listed_elsewhere);
     let name = path.display();
     let promised = match (action, fs::read_to_string(path)) {
         ("rewrite", _) => Listing::default(),
@@ -45,7 +54,7 @@ fn run(action: &str, path: &Path, now: &Listing) -> anyhow::Result<()> {
         }
         _ => bail!(USAGE),
     };
-    let (broken, added) = (promised.without(now), now.without(&promised));
+    let (broken, added) = (promised.without(&whole), now.without(&promised));
     if !broken.is_empty() {
         eprint!("No longer true:\n{broken}");
         if !added.is_empty() {
@@ -65,14 +74,16 @@ fn main() -> ExitCode {
     let arguments: Vec<_> = env::args().skip(1).collect();
     let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
     let result = match arguments.as_slice() {
-        [action, path, source @ ..] => {
-            list(source).and_then(|now| run(action, path.as_ref(), &now))
-        }
+        [action, path, source @ ..] => run(action, path.as_ref(), source),
         _ => Err(anyhow::anyhow!(USAGE)),
     };
     let Err(error) = result else {
         return ExitCode::SUCCESS;
     };
     eprintln!("interfaces: error: {error:#}");
-    ExitCode::FAILURE
+    ExitCode::from(if error.is::<public_api::Error>() {
+        UNREADABLE
+    } else {
+        1
+    })
 }

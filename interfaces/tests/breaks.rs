@@ -118,6 +118,15 @@ fn rust() {
     assert_verdicts("rust", RUST, rustdoc_json, &changes);
 }
 
+#[test]
+fn json_of_an_unknown_format_is_told_from_a_break() {
+    let folder = tempfile::tempdir().unwrap();
+    let json = r#"{"format_version": 999, "paths": {}}"#;
+    let output = guard("rewrite", folder.path(), "rust", json, Path::to_path_buf);
+    assert_eq!(output.status.code(), Some(3));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("format 999"));
+}
+
 const C: &str = "
     #include <stddef.h>
     #include <stdint.h>

@@ -37,6 +37,14 @@ setup_rust-src() {
     install_part rust-src "$(rust_release)" fetch_rust_src "$(rust_release)"
 }
 
+# Lets cargo take -Zbuild-std from here on.
+allow_build_std() {
+    setup_rust-src
+    # Cargo's only way to take the source from outside the sysroot.
+    __CARGO_TESTS_ONLY_SRC_ROOT=$(rust_library)
+    export __CARGO_TESTS_ONLY_SRC_ROOT RUSTC_BOOTSTRAP=1
+}
+
 # Hard links cost no space, but cannot cross file systems or, for most users, owners.
 link_or_copy() {
     cp -RLl "$@" 2>/dev/null || cp -RL --remove-destination "$@"
