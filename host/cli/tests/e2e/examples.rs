@@ -231,7 +231,7 @@ fn a_kernel_in_c_tests_its_counters() {
         assert!(nmis.iter().all(|it| it["value"] == 32), "{report:#}");
     }
     let sandbox = test_kernel("x86_64");
-    for (cpu, failed) in [("k7", 0.0), ("none", 1.0)] {
+    for (cpu, failed) in [("zen", 0.0), ("none", 1.0)] {
         let ran = boot(&sandbox, cpu, "part=check");
         assert_eq!(printed(&ran, "parts that failed:"), failed, "{ran}");
     }
