@@ -137,6 +137,14 @@ enum barepmc_status
   BAREPMC_UNSUPPORTED = 25,
   // `value` parts of the self-test failed.
   BAREPMC_SELF_TEST_FAILED = 26,
+  // No host started a measurement while the kernel waited.
+  BAREPMC_NO_HOST = 27,
+  // The measurement has no probe at that position.
+  BAREPMC_NO_SUCH_PROBE = 28,
+  // The probe is not per task, or the task is not selected.
+  BAREPMC_TASK_NOT_SELECTED = 29,
+  // More than 16 tasks were selected by id.
+  BAREPMC_TOO_MANY_TASK_IDS = 30,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L

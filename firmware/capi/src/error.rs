@@ -65,6 +65,14 @@ pub enum barepmc_status {
     BAREPMC_UNSUPPORTED = 25,
     /// `value` parts of the self-test failed.
     BAREPMC_SELF_TEST_FAILED = 26,
+    /// No host started a measurement while the kernel waited.
+    BAREPMC_NO_HOST = 27,
+    /// The measurement has no probe at that position.
+    BAREPMC_NO_SUCH_PROBE = 28,
+    /// The probe is not per task, or the task is not selected.
+    BAREPMC_TASK_NOT_SELECTED = 29,
+    /// More than 16 tasks were selected by id.
+    BAREPMC_TOO_MANY_TASK_IDS = 30,
 }
 
 /// The particulars of a refusal. A function that takes one fills it in if it fails, and accepts NULL.
@@ -132,6 +140,10 @@ impl Failure {
             Error::TooLittleMemory { needed } => (BAREPMC_TOO_LITTLE_MEMORY, needed.into()),
             Error::TimedOut => (BAREPMC_TIMED_OUT, 0),
             Error::Unsupported { .. } => (BAREPMC_UNSUPPORTED, 0),
+            Error::NoHost => (BAREPMC_NO_HOST, 0),
+            Error::NoSuchProbe => (BAREPMC_NO_SUCH_PROBE, 0),
+            Error::TaskNotSelected => (BAREPMC_TASK_NOT_SELECTED, 0),
+            Error::TooManyTaskIds => (BAREPMC_TOO_MANY_TASK_IDS, 0),
             _ => (BAREPMC_REFUSED, 0),
         }
     }

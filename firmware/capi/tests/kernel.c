@@ -169,7 +169,8 @@ static void measurements(void)
     barepmc_total total;
     OK(barepmc_read_task(0, big, &total, NULL));
     NEAR(total.count, 600000, 500);
-    CHECK(barepmc_read_task(0, other, &total, NULL) == BAREPMC_NO_SUCH_TASK);
+    CHECK(barepmc_read_task(0, other, &total, NULL) == BAREPMC_TASK_NOT_SELECTED);
+    CHECK(barepmc_read(1, &total, NULL) == BAREPMC_NO_SUCH_PROBE);
     CHECK(barepmc_read_cpu(0, 1, &total, NULL) == BAREPMC_NO_SUCH_CPU);
     OK(barepmc_read(0, &total, NULL));
     CHECK(total.count > 800000 && !total.estimated);

@@ -11,7 +11,7 @@ pub(crate) fn pinned<R>(work: impl FnOnce() -> R) -> R {
 }
 
 /// Finds each event's least count in a few tries, since the first finds the caches cold and any may
-/// be interrupted. A count that `count` does not write is 0, which takes nothing off.
+/// be interrupted. `count` need not write every count, and one that it never writes ends as 0.
 #[inline(always)]
 pub(crate) fn least_of<const N: usize>(
     tries: usize,
@@ -20,10 +20,13 @@ pub(crate) fn least_of<const N: usize>(
 ) {
     *least = [u64::MAX; N];
     for _ in rolled(0..tries) {
-        let mut costs = [0; N];
+        let mut costs = [u64::MAX; N];
         count(&mut costs);
         for (least, cost) in rolled(least.iter_mut().zip(&costs)) {
             *least = *cost.min(least);
         }
+    }
+    for unknown in rolled(least).filter(|least| **least == u64::MAX) {
+        *unknown = 0;
     }
 }

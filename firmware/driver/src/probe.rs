@@ -3,7 +3,7 @@
 use barepmc_events::{self as events, Event, Pmu, internal::Parts};
 use barepmc_wire::{self as wire, CpuSet, Error, EventConfig, Mode};
 
-use crate::{PmuInfo, Registers, Task};
+use crate::{PmuInfo, Registers, Task, rolled};
 
 /// The call-chain depth of a sampling probe that names none.
 const DEFAULT_DEPTH: u8 = 64;
@@ -131,7 +131,7 @@ impl<'a> Probe<'a> {
             return Err(Error::NoSuchEvent { event: position });
         }
         if !self.cpus.is_empty() {
-            config.cpus = CpuSet::of(self.cpus.iter().copied()).ok_or(Error::NoSuchCpu {
+            config.cpus = CpuSet::of(rolled(self.cpus).copied()).ok_or(Error::NoSuchCpu {
                 cpu: CpuSet::LIMIT as u16,
             })?;
         }

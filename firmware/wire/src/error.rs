@@ -4,7 +4,7 @@ use core::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{MAX_EVENTS, NoPmu};
+use crate::{MAX_EVENTS, MAX_TASK_IDS, NoPmu};
 
 /// A refusal. An `event` field is the event's position in the request, from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +55,14 @@ pub enum Error {
     TimedOut,
     /// The event needs PEBS or a pair of counters.
     Unsupported { event: u8 },
+    /// No host started a measurement while the kernel waited.
+    NoHost,
+    /// A count was asked for at a position past the measurement's last event.
+    NoSuchProbe,
+    /// A task's count was asked for, but the event is not counted for that task.
+    TaskNotSelected,
+    /// More than [`MAX_TASK_IDS`] tasks were selected by id.
+    TooManyTaskIds,
 }
 
 impl Error {
@@ -96,6 +104,10 @@ impl fmt::Display for Error {
             Self::AlreadyInitialised => f.write_str("already set up; call init once, and add_cpu once on each CPU"),
             Self::TooLittleMemory { needed } => write!(f, "too little memory was lent; lend {needed} bytes or more"),
             Self::Unsupported { .. } => f.write_str("the event needs PEBS or a pair of counters, which barepmc does not program; choose another"),
+            Self::NoHost => f.write_str("no host started a measurement in time; run `barepmc record` first, or wait longer"),
+            Self::NoSuchProbe => f.write_str("the measurement has no probe at that position; they count from 0"),
+            Self::TaskNotSelected => f.write_str("the event is not counted for that task; make the probe per task, and select the task"),
+            Self::TooManyTaskIds => write!(f, "more than {MAX_TASK_IDS} task ids were given; select by name instead"),
             Self::BadRequest => f.write_str("the request was incomplete or not understood; send it again"),
             Self::TimedOut => f.write_str("the line or a CPU did not respond in time; check the cable and the NMI handler"),
         }

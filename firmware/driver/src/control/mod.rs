@@ -211,11 +211,13 @@ impl Control {
         Ok(())
     }
 
+    #[inline(never)]
     pub(crate) fn post<K, H>(&self, env: &Env<'_, K, H>, orders: u8) {
         self.cpus(env).for_each(|(cpu, _)| cpu.post(orders));
     }
 
     /// Sends an NMI to each other CPU that has orders waiting, and says whether any is behind.
+    #[inline(never)]
     pub(crate) fn kick_others<K: Kernel, H: Hardware>(&self, env: &Env<'_, K, H>) -> bool {
         let mut behind = false;
         env.on_this_cpu(|this| {

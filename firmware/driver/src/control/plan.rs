@@ -14,6 +14,7 @@ use crate::{
     probe::{Callback, suits_core},
     profiler::Env,
     registry::Selection,
+    rolled,
 };
 
 const NANOSECONDS: u32 = 1_000_000_000;
@@ -76,7 +77,7 @@ impl Plan {
         self.selection
             .ids
             .extend_from_slice(measurement.task_ids)
-            .or(Err(Error::BadRequest))?;
+            .or(Err(Error::TooManyTaskIds))?;
         if let Some(name) = measurement.task_name {
             let name: barepmc_wire::TaskName = barepmc_wire::truncated(name);
             for (from, byte) in (0..).zip(name.bytes().chain([0])) {
@@ -100,7 +101,7 @@ impl Plan {
     }
 
     pub(crate) fn is_per_task(&self) -> bool {
-        self.events.iter().any(|event| event.per_task)
+        rolled(&self.events).any(|event| event.per_task)
     }
 
     /// Fills in the default periods, and checks that every CPU can do its part. It changes nothing
@@ -120,7 +121,7 @@ impl Plan {
         self.choose_periods(env)?;
         self.check_tasks(env)?;
         let cpus = env.shared.cpus;
-        for (event, callback) in self.events.iter().zip(self.callbacks) {
+        for (event, callback) in rolled(self.events.iter().zip(&self.callbacks)) {
             if (event.mode == Mode::Call) != callback.is_some() {
                 return Err(Error::BadRequest);
             }
@@ -233,9 +234,9 @@ impl Plan {
         let mut sampled = fresh
             .flatten()
             .unwrap_or_else(|| Allocation::new(info.counters & !info.held));
-        for interrupts in [true, false] {
+        for interrupts in rolled([true, false]) {
             let mut all = sampled.clone();
-            for ((event, config), callback) in (0..).zip(&self.events).zip(self.callbacks) {
+            for ((event, config), &callback) in (0..).zip(&self.events).zip(&self.callbacks) {
                 if (config.mode != Mode::Count) != interrupts
                     || !config.cpus.contains(cpu.index.into())
                     || !suits_core(config, info)

@@ -89,7 +89,9 @@ impl Drain {
                 Ok(())
             }
             Some(Request::Event(event)) => draft.events.push(event).or(Err(Error::EventCount)),
-            Some(Request::TaskId(id)) => draft.selection.ids.push(id).or(Err(Error::BadRequest)),
+            Some(Request::TaskId(id)) => {
+                draft.selection.ids.push(id).or(Err(Error::TooManyTaskIds))
+            }
             Some(Request::Pattern(edges)) => draft
                 .selection
                 .pattern

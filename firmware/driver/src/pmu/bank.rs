@@ -13,7 +13,7 @@ use super::{
     program::errata_floor,
     registers::{self, FIXED_CONTROL, Global, SELECT_ENABLE, SELECT_RINGS, bits, low_bits},
 };
-use crate::Hardware;
+use crate::{Hardware, rolled};
 
 /// No erratum forbids arming a counter for this many events.
 pub(crate) const MAX_FLOOR: u32 = u8::MAX as u32;
@@ -143,6 +143,7 @@ impl Counter {
         (skid < limit.into()).then_some(skid as u32)
     }
 
+    #[inline(never)]
     fn set_control(&self, hardware: &impl Hardware, value: u64) {
         if self.number < FIRST_FIXED {
             return write(hardware, self.control_msr, value);
@@ -392,10 +393,7 @@ impl Bank {
             write(hardware, first, 0);
         }
         if let Some(global) = self.global.take() {
-            let ours = self
-                .counters
-                .iter()
-                .fold(0, |set, counter| set | counter.bit());
+            let ours = rolled(&self.counters).fold(0, |set, counter| set | counter.bit());
             write(hardware, global.control, self.others | ours);
         }
         self.counters.clear();
@@ -408,13 +406,13 @@ impl Bank {
 fn reset_nehalem_counters(hardware: &impl Hardware, scheme: Scheme, global: Global) {
     write(hardware, global.control, 0);
     write(hardware, registers::PEBS_ENABLE, 0);
-    for (counter, select) in (0..).zip([0x43_00B5, 0x43_00D2, 0x43_00B1, 0x43_00B1]) {
+    for (counter, &select) in rolled((0..).zip(&[0x43_00B5, 0x43_00D2, 0x43_00B1, 0x43_00B1])) {
         write(hardware, registers::select(scheme, counter), select);
         write(hardware, registers::value(scheme, counter), 0);
     }
     write(hardware, global.control, 0xF);
     write(hardware, global.control, 0);
-    (0..4).for_each(|counter| write(hardware, registers::select(scheme, counter), 0));
+    rolled(0..4).for_each(|counter| write(hardware, registers::select(scheme, counter), 0));
 }
 
 /// Whether any of these armed counters has overflowed. It reads registers only, so it can interrupt

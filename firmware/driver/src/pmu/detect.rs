@@ -278,6 +278,7 @@ impl PmuInfo {
     /// # Safety
     ///
     /// The caller is in ring 0, on the CPU that `self` describes.
+    #[inline(never)]
     pub(super) unsafe fn in_use(&self, hardware: &impl Hardware) -> u64 {
         let Ok(scheme) = self.scheme else { return 0 };
         // SAFETY: the caller's promise, and these counters exist.

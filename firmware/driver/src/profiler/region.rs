@@ -197,8 +197,9 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
         for (kind, count) in rolled(kinds).enumerate() {
             let mut least = [0; MAX_EVENTS];
             least_of(TRIES, &mut least, |costs| {
-                if let Some((counts, _)) = count(self).found {
-                    *costs = counts;
+                let counts = count(self);
+                for (event, cost) in rolled(costs).enumerate() {
+                    *cost = counts.get(event).unwrap_or(*cost);
                 }
             });
             env.with_run(|now_on, run| {

@@ -87,7 +87,7 @@ impl<K: Kernel, H: Hardware> Env<'_, K, H> {
                 return Ok(());
             }
             if milliseconds != u32::MAX && deadline.has_passed() {
-                return Err(Error::TimedOut);
+                return Err(Error::NoHost);
             }
         }
     }
@@ -155,7 +155,7 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
 
     /// Pumps until a host starts a measurement, and returns as soon as it runs on every CPU. This
     /// lets the host measure what the kernel does next from its first instruction. With
-    /// `u32::MAX` it waits for ever.
+    /// `u32::MAX` it waits for ever, and otherwise it ends with [`Error::NoHost`].
     pub fn wait_for_host(&self, line: &mut impl Line, milliseconds: u32) -> Result<(), Error> {
         self.with_engine(|env, engine| {
             env.shared.awaits_host.store(true, Relaxed);

@@ -60,9 +60,7 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
             if control.plan.events.is_empty() {
                 return Err(Error::NotRunning);
             }
-            let config = control.plan.events.get(event).ok_or(Error::NoSuchEvent {
-                event: event.min(u8::MAX.into()) as u8,
-            })?;
+            let config = control.plan.events.get(event).ok_or(Error::NoSuchProbe)?;
             let per_task = config.per_task;
             match control.phase {
                 Phase::Running => {
@@ -76,10 +74,13 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
                 Scope::System => total_of_cpus(env, control, event, None),
                 Scope::Cpu(cpu) => total_of_cpus(env, control, event, Some(cpu)),
                 Scope::Task(task) => {
-                    let serial = task.to_raw();
-                    let slot = env.shared.registry.selected(serial).filter(|_| per_task);
+                    let slot = env
+                        .shared
+                        .registry
+                        .selected(task.to_raw())
+                        .filter(|_| per_task);
                     let account = slot.and_then(|slot| slot.accounts.get(event));
-                    let account = account.ok_or(Error::NoSuchTask { id: serial.into() })?;
+                    let account = account.ok_or(Error::TaskNotSelected)?;
                     Total::default().plus(event, account.totals())
                 }
             }

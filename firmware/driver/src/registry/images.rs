@@ -58,27 +58,12 @@ impl<'a> Image<'a> {
     }
 }
 
+/// The id within a note, whose header is the name's size, the id's size, the type and the name.
 fn bare_build_id(bytes: &[u8]) -> &[u8] {
-    match bytes {
-        [
-            4,
-            0,
-            0,
-            0,
-            length,
-            0,
-            0,
-            0,
-            3,
-            0,
-            0,
-            0,
-            b'G',
-            b'N',
-            b'U',
-            0,
-            id @ ..,
-        ] => id.get(..usize::from(*length)).unwrap_or_default(),
+    match bytes.strip_prefix(b"\x04\0\0\0") {
+        Some([length, rest @ ..]) if let Some(id) = rest.strip_prefix(b"\0\0\0\x03\0\0\0GNU\0") => {
+            id.get(..usize::from(*length)).unwrap_or_default()
+        }
         _ => bytes,
     }
 }

@@ -89,7 +89,7 @@ impl Registry {
             last_serial: 0,
         };
         Some(Self {
-            slots: arena.slice(task_capacity(setup), |_| Some(TaskSlot::default()))?,
+            slots: arena.slice(task_capacity(setup), |_| Some(TaskSlot::new()))?,
             changed: AtomicBool::new(false),
             last_load: Figure::default(),
             untracked_tasks: Figure::default(),

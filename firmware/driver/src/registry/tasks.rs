@@ -31,7 +31,6 @@ impl Task {
 }
 
 /// One task's share of one event. Two CPUs may touch it at once as the task migrates.
-#[derive(Default)]
 pub(crate) struct Account {
     value: AtomicU64,
     enabled: AtomicU64,
@@ -42,6 +41,16 @@ pub(crate) struct Account {
 }
 
 impl Account {
+    const fn new() -> Self {
+        Self {
+            value: AtomicU64::new(0),
+            enabled: AtomicU64::new(0),
+            waited: AtomicU64::new(0),
+            left: AtomicU32::new(0),
+            stretch: AtomicU8::new(0),
+        }
+    }
+
     pub(crate) fn credit(&self, value: u64, enabled: u64, waited: u64) {
         self.value.fetch_add(value, Relaxed);
         if enabled != 0 {
@@ -70,7 +79,6 @@ impl Account {
 }
 
 /// The part of a task that is used without the lock.
-#[derive(Default)]
 pub(crate) struct TaskSlot {
     serial: AtomicU32,
     selected: AtomicBool,
@@ -78,6 +86,16 @@ pub(crate) struct TaskSlot {
 }
 
 impl TaskSlot {
+    pub(super) const fn new() -> Self {
+        const {
+            Self {
+                serial: AtomicU32::new(0),
+                selected: AtomicBool::new(false),
+                accounts: [const { Account::new() }; _],
+            }
+        }
+    }
+
     fn reset(&self, serial: u32, selected: bool) {
         for account in rolled(&self.accounts) {
             [&account.value, &account.enabled, &account.waited]

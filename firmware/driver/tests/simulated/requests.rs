@@ -298,7 +298,7 @@ fn a_kernel_that_waits_for_a_host_is_measured_from_its_return() {
     machine.ticks_per_access.set(MILLISECOND);
     assert_eq!(
         machine.profiler.wait_for_host(&mut host, 100),
-        Err(Error::TimedOut)
+        Err(Error::NoHost)
     );
     assert!(matches!(records(&host.received)[0].1, Record::Hello(_)));
     for request in [Request::Event(counted(Portable::Instructions)), start_one()] {

@@ -109,10 +109,19 @@ fn only_tasks_chosen_by_id_are_sampled() {
         ],
         [3, 0, 3, 7]
     );
-    assert!(matches!(
+    assert_eq!(
         machine.profiler.read(0, Scope::Task(other)),
-        Err(Error::NoSuchTask { .. })
-    ));
+        Err(Error::TaskNotSelected)
+    );
+    assert_eq!(
+        machine.profiler.read(2, Scope::System),
+        Err(Error::NoSuchProbe)
+    );
+    let too_many = Measurement::new(&probes).task_ids(&[100; 17]);
+    assert_eq!(
+        machine.profiler.start_measurement(&too_many),
+        Err(Error::TooManyTaskIds)
+    );
 }
 
 #[test]

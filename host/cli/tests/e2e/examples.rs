@@ -138,6 +138,18 @@ fn the_c_example_is_profiled_at_both_widths() {
 }
 
 #[test]
+fn a_kernel_in_c_links_only_what_it_calls() {
+    for (arch, _) in WIDTHS {
+        let sandbox = make(arch, &[]);
+        let listed = sandbox.spawn(sandbox.program("nm").arg("kernel")).wait();
+        let symbols = listed.succeeds().prints("barepmc_pump").stdout;
+        for unused in ["self_test", "tables", "barepmc_region", "barepmc_start"] {
+            assert!(!symbols.contains(unused), "{unused}: {symbols}");
+        }
+    }
+}
+
+#[test]
 fn the_c_example_falls_back_to_its_timer() {
     let sandbox = make("x86_64", &[]);
     let (_, report) = record(&sandbox, "--cpu none -n 200000 --qemu kernel");
