@@ -120,8 +120,9 @@ fn files(path: &Path) -> std::io::Result<Vec<PathBuf>> {
         .map(|entry| Ok(entry?.path()))
         .collect::<std::io::Result<Vec<_>>>()?;
     files.retain(|file| {
-        file.extension()
-            .is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        // macOS leaves a `._NAME` beside each file that it copies.
+        name.to_lowercase().ends_with(".json") && !name.starts_with('.')
     });
     files.sort();
     Ok(files)

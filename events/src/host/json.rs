@@ -9,6 +9,9 @@ use crate::spec::text::{is_one_of, number};
 use crate::table::Bits;
 use crate::{CoreKind, FIRST_FIXED, select};
 
+/// The events of fixed counters. Linux's lists give them no code, and its older ones no counter.
+const FIXED_EVENTS: &str = "INST_RETIRED/CPU_CLK_UNHALTED/TOPDOWN/TOPDOWN_BAD_SPECULATION/TOPDOWN_FE_BOUND/TOPDOWN_RETIRING";
+
 pub(super) struct Record {
     pub name: String,
     pub description: String,
@@ -43,7 +46,8 @@ pub(super) fn record(object: &Map<String, Value>) -> Result<Option<Record>, Stri
         .or_else(|| fields.text("PublicDescription"));
     let description = description
         .unwrap_or_default()
-        .split_whitespace()
+        .split(|c: char| c.is_whitespace() || c.is_control())
+        .filter(|word| !word.is_empty())
         .collect::<Vec<_>>()
         .join(" ");
     Ok(Some(Record {
@@ -96,14 +100,19 @@ impl Fields<'_> {
         // The second list includes the counters that exist only without SMT.
         let listed = self.text("CounterHTOff").or_else(|| self.text("Counter"));
         let counters = listed.as_deref().map_or(Ok(u64::MAX), counters)?;
-        let is_fixed = counters as u32 == 0
-            || self.text("EventCode").is_none()
-            || code == 0 && fixed_by_name(name).is_some();
+        let has_code = self.text("EventCode").is_some();
+        // Any other event that lacks its code would silently count instructions or cycles.
+        let stem = name.split('.').next().unwrap_or(name);
+        if !has_code && counters as u32 != 0 && !is_one_of(stem, FIXED_EVENTS) {
+            return Err("it has no EventCode".into());
+        }
+        let is_fixed =
+            counters as u32 == 0 || !has_code || code == 0 && fixed_by_name(name).is_some();
         if is_fixed {
             let index = fixed_by_name(name)
                 .or(umask.checked_sub(1).filter(|&index| code == 0 && index < 7));
             return Ok(fixed(
-                index.ok_or("it has no EventCode, or names an unknown fixed counter")?,
+                index.ok_or("it names an unknown fixed counter")?,
                 modifiers,
             ));
         }

@@ -93,6 +93,7 @@ fn linux_folders_load_without_their_metrics() {
     );
     write("metricgroups.json", r#"{"Cache": "Caches"}"#);
     write("notes.txt", "not JSON");
+    write("._cache.json", "not JSON");
     let mut catalog = Catalog::new();
     let loaded = catalog.load(folder.path()).unwrap();
     assert_eq!((loaded.events, loaded.skipped), (3, 2));
@@ -189,6 +190,9 @@ fn a_bad_file_is_refused_with_its_cause() {
         (r#"[{"EventName": "A", "EventCode": "1", "UMask": "0x100"}]"#, "event A: UMask"),
         (r#"[{"EventName": "A", "EventCode": "1", "Counter": "all"}]"#, "event A: Counter"),
         (r#"[{"EventName": "A"}]"#, "no EventCode"),
+        (r#"[{"EventName": "A", "Event Code": "0x24", "UMask": "0x01"}]"#, "no EventCode"),
+        (r#"[{"EventName": "A", "EventCode": "", "UMask": "0x02", "Counter": "0,1"}]"#, "no EventCode"),
+        (r#"[{"EventName": "A", "UMask": "0x20", "Counter": "Fixed counter 9"}]"#, "unknown fixed counter"),
         (r#"[{"EventName": "A", "EventCode": "1", "MSRIndex": "0x1b"}]"#, "MSRIndex 0x1b"),
     ];
     for (text, cause) in cases {

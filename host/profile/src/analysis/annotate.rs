@@ -4,11 +4,10 @@ use std::{cmp::Reverse, collections::BTreeMap, ops::Range};
 
 use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter, OpKind};
 
-use super::tree::is_called;
 use crate::{
     elf::{Elf, LinkAddress},
     profile::{BinaryId, EventProfile, Profile},
-    text::{percent, printable},
+    text::{is_called, percent, printable},
 };
 
 /// A function that an instruction belongs to, and the line that it had reached.

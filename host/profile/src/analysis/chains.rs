@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use rustc_hash::FxHashMap;
+use foldhash::HashMap;
 
 use super::Group;
 use crate::profile::{
@@ -166,8 +166,8 @@ impl Profile {
         &self,
         event: &EventProfile,
         groups: &[Group],
-    ) -> impl Iterator<Item = (Bucket, FxHashMap<StackId, u64>)> {
-        let mut found = BTreeMap::<Vec<u64>, (Bucket, FxHashMap<StackId, u64>)>::new();
+    ) -> impl Iterator<Item = (Bucket, HashMap<StackId, u64>)> {
+        let mut found = BTreeMap::<Vec<u64>, (Bucket, HashMap<StackId, u64>)>::new();
         let timed = groups.iter().any(|group| matches!(group, Group::Time(_)));
         let buckets = if timed {
             &event.timeline
@@ -178,7 +178,7 @@ impl Profile {
             let key = groups.iter().map(|it| it.key(self, bucket));
             let (_, stacks) = found
                 .entry(key.collect())
-                .or_insert((*bucket, FxHashMap::default()));
+                .or_insert((*bucket, HashMap::default()));
             *stacks.entry(bucket.stack).or_default() += bucket.weight;
         }
         found.into_values()
@@ -189,9 +189,9 @@ struct Builder<'a> {
     catalog: &'a Catalog,
     view: View,
     labels: Vec<Label>,
-    by_name: FxHashMap<(String, String), u32>,
-    by_site: FxHashMap<SiteId, Vec<u32>>,
-    chains: FxHashMap<Vec<u32>, u64>,
+    by_name: HashMap<(String, String), u32>,
+    by_site: HashMap<SiteId, Vec<u32>>,
+    chains: HashMap<Vec<u32>, u64>,
 }
 
 impl<'a> Builder<'a> {
@@ -200,13 +200,13 @@ impl<'a> Builder<'a> {
             catalog,
             view,
             labels: Vec::new(),
-            by_name: FxHashMap::default(),
-            by_site: FxHashMap::default(),
-            chains: FxHashMap::default(),
+            by_name: HashMap::default(),
+            by_site: HashMap::default(),
+            chains: HashMap::default(),
         }
     }
 
-    fn add(&mut self, outer_names: &[String], stacks: FxHashMap<StackId, u64>) {
+    fn add(&mut self, outer_names: &[String], stacks: HashMap<StackId, u64>) {
         let outer = |name: &String| Label {
             name: name.clone(),
             image: String::new(),

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::{Chains, Label};
-use crate::text::{as_path, percent, without_arguments};
+use crate::text::{is_called, percent};
 
 /// Which way a tree grows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,31 +45,10 @@ pub struct Node<'a> {
 }
 
 impl Label {
-    /// Whether `name` is this label's name, or its end after a `::`, with or without generic
-    /// arguments, a method's trait and C++ parameters.
+    /// Whether `name` is this label's name, or a short form of it.
     pub fn is_called(&self, name: &str) -> bool {
         is_called(&self.name, name)
     }
-}
-
-pub(crate) fn is_called(full: &str, name: &str) -> bool {
-    // A table may have shown the name with `<…>` in it.
-    let name = match name.contains('…') {
-        true => without_arguments(name, 0, ""),
-        false => name.to_owned(),
-    };
-    ends_in(full, &name) || ends_in(&as_path(full, true), &name)
-}
-
-fn ends_in(full: &str, name: &str) -> bool {
-    let plain = without_arguments(full, 0, "");
-    let bare = plain
-        .rsplit_once('(')
-        .map_or(&*plain, |(it, _)| it.trim_end());
-    [full, &plain, bare].iter().any(|full| {
-        let path = full.strip_suffix(name);
-        path.is_some_and(|path| path.is_empty() || path.ends_with("::"))
-    })
 }
 
 impl Chains {
@@ -126,22 +105,5 @@ impl Chains {
             }
         }
         nodes
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::is_called;
-    use crate::text::abridged;
-
-    #[test]
-    fn a_function_is_found_by_any_name_that_a_table_shows() {
-        let full = "<&mut a::B<c::D<u8>> as e::F>::get::<u16>";
-        for width in 0..=full.len() {
-            let shown = abridged(full, width);
-            assert!(is_called(full, &shown), "{shown}");
-        }
-        assert!(is_called(full, "B::get") && is_called(full, "get"));
-        assert!(!is_called(full, "D::get") && !is_called(full, "et"));
     }
 }

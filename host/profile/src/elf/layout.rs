@@ -2,11 +2,11 @@
 
 use std::{ops::Range, sync::Arc};
 
+use foldhash::HashMap;
 use object::{
     File, Object, ObjectKind, ObjectSection, ObjectSegment, ObjectSymbol, RelocationKind,
     RelocationTarget, Section, SectionIndex, Symbol, elf,
 };
-use rustc_hash::FxHashMap;
 
 use super::Reader;
 
@@ -24,7 +24,7 @@ pub(super) struct Layout {
     /// Sorted by address.
     pub code: Vec<Code>,
     /// The addresses given to the code sections of a relocatable file, which has none of its own.
-    placed: Option<FxHashMap<SectionIndex, u64>>,
+    placed: Option<HashMap<SectionIndex, u64>>,
 }
 
 fn is_executable(section: &Section) -> bool {
@@ -34,7 +34,7 @@ fn is_executable(section: &Section) -> bool {
 
 impl Layout {
     pub fn new(file: &File) -> Self {
-        let mut placed = (file.kind() == ObjectKind::Relocatable).then(FxHashMap::default);
+        let mut placed = (file.kind() == ObjectKind::Relocatable).then(HashMap::default);
         let mut code = Vec::new();
         let mut next = 0u64;
         for section in file.sections().filter(is_executable) {

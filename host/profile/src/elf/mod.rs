@@ -3,6 +3,7 @@
 mod demangle;
 mod layout;
 mod lines;
+mod prologue;
 mod skid;
 mod symbols;
 mod unwind;

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use foldhash::HashMap;
 use object::{File, Object, ObjectSymbol, SymbolKind};
-use rustc_hash::FxHashMap;
 
 use super::{LinkAddress, demangle::is_mangled, layout::Layout};
 
@@ -130,7 +130,7 @@ fn with_extents(sorted: impl Iterator<Item = Symbol>, layout: &Layout) -> Vec<Sy
 }
 
 fn keep_units_of_namesakes(symbols: &mut [Symbol]) {
-    let mut uses = FxHashMap::<String, u32>::default();
+    let mut uses = HashMap::<String, u32>::default();
     for symbol in symbols.iter() {
         *uses.entry(symbol.name.clone()).or_default() += 1;
     }

@@ -8,7 +8,7 @@ use std::{
     io::{self, Write},
 };
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use foldhash::{HashMap, HashSet};
 
 use crate::{
     analysis::Inlining,
@@ -42,7 +42,7 @@ fn gather(profile: &Profile, inlining: Inlining) -> BTreeMap<Option<FunctionId>,
     let mut functions = BTreeMap::<_, Costs>::new();
     for (column, event) in profile.events.iter().enumerate() {
         for (stack, weight) in event.stacks() {
-            let mut seen = FxHashSet::default();
+            let mut seen = HashSet::default();
             let (mut caller, mut at) = (None, (0, UNKNOWN, 0));
             for site in catalog[stack].sites.iter().map(|&site| &catalog[site]) {
                 for frame in site.shown_frames(inlining) {
@@ -68,7 +68,7 @@ fn gather(profile: &Profile, inlining: Inlining) -> BTreeMap<Option<FunctionId>,
 /// Gives each name a number. That shortens the file, and keeps a name that starts with a
 /// parenthesis from being read as such a number.
 #[derive(Default)]
-struct Names<K>(FxHashMap<K, usize>);
+struct Names<K>(HashMap<K, usize>);
 
 impl<K: std::hash::Hash + Eq> Names<K> {
     fn of(&mut self, key: K, name: &str) -> String {

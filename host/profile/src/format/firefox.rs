@@ -5,11 +5,11 @@ use std::{
     io::{self, Write},
 };
 
+use foldhash::{HashMap, HashSet};
 use fxprof_processed_profile::{
     CategoryColor, CpuDelta, Frame, FrameFlags, FrameInfo, ReferenceTimestamp, SamplingInterval,
     Timestamp,
 };
-use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     analysis::{Group, View, labels_of},
@@ -57,7 +57,7 @@ pub fn write(
             if id == 1 {
                 file.add_initial_selected_thread(thread);
             }
-            let mut stacks = FxHashMap::default();
+            let mut stacks = HashMap::default();
             for bucket in track {
                 let stack = *stacks.entry(bucket.stack).or_insert_with(|| {
                     let sites = catalog[bucket.stack].sites.iter();
@@ -83,7 +83,7 @@ pub fn write(
 
 /// The mean time that a sample stands for, were the sampled CPUs never idle.
 fn time_per_sample(event: &EventProfile) -> u64 {
-    let cpus: FxHashSet<_> = event.buckets.iter().map(|bucket| bucket.cpu).collect();
+    let cpus: HashSet<_> = event.buckets.iter().map(|bucket| bucket.cpu).collect();
     let [first, last] =
         [event.timeline.first(), event.timeline.last()].map(|it| it.map_or(0, |it| it.nanoseconds));
     let all = last.saturating_sub(first).saturating_mul(cpus.len() as u64);
@@ -92,7 +92,7 @@ fn time_per_sample(event: &EventProfile) -> u64 {
 
 /// The mean time between one CPU's records, which the viewer takes for the width of a sample.
 fn interval(profile: &Profile) -> u64 {
-    let (mut records, mut end) = (FxHashMap::<_, u64>::default(), 0);
+    let (mut records, mut end) = (HashMap::<_, u64>::default(), 0);
     for (index, event) in profile.events.iter().enumerate() {
         for bucket in &event.timeline {
             *records.entry((index, bucket.cpu)).or_default() += 1;

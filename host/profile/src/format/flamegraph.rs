@@ -8,7 +8,7 @@ use std::{
 use crate::{
     analysis::{Chains, Label},
     profile::{EventProfile, Profile},
-    text::{abridged, grouped, percent, xml},
+    text::{abridged, grouped, percent, short_name, xml},
 };
 
 const WIDTH: f64 = 1200.0;
@@ -239,52 +239,11 @@ fn fill(label: Option<&Label>) -> String {
     format!("hsl({hue},88%,{lightness}%)")
 }
 
-/// The last part of a path, without generic arguments or parameters.
-fn short_name(name: &str) -> String {
-    let mut plain = String::new();
-    let mut depth = 0usize;
-    let mut previous = ' ';
-    for c in name.chars() {
-        match c {
-            '<' | '(' => depth += 1,
-            '>' if previous == '-' => {}
-            '>' | ')' if depth > 0 => depth -= 1,
-            _ if depth == 0 => plain.push(c),
-            _ => {}
-        }
-        previous = c;
-    }
-    // A closure means nothing without the function that holds it.
-    let parts: Vec<_> = plain.split("::").filter(|it| !it.is_empty()).collect();
-    match parts.iter().rposition(|part| !part.starts_with('{')) {
-        Some(last) => parts[last..].join("::"),
-        None => name.to_owned(),
-    }
-}
-
 fn fit(name: &str, short: &str, width: f64) -> String {
     let room = ((width - 2.0 * PADDING) / GLYPH) as usize;
     match [name, short].iter().find(|it| it.chars().count() <= room) {
         Some(whole) => whole.to_string(),
         None if room < 3 => String::new(),
         None => short.chars().take(room - 1).chain(['…']).collect(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::short_name;
-
-    #[test]
-    fn short_names_keep_the_part_that_tells() {
-        for (name, expected) in [
-            ("miniz::deflate::compress", "compress"),
-            ("<a::B<fn() -> u8> as c::D>::next", "next"),
-            ("a::run::<u8>::{closure#0}", "run::{closure#0}"),
-            ("vm::Page::map(std::size_t)", "map"),
-            ("[missing frame]", "[missing frame]"),
-        ] {
-            assert_eq!(short_name(name), expected);
-        }
     }
 }

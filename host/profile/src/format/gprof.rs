@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use rustc_hash::FxHashSet;
+use foldhash::HashSet;
 
 use crate::{
     elf::{Elf, demangle},
@@ -37,7 +37,7 @@ pub struct Gmon {
 /// A file for each event and each image that has samples and an ELF file.
 pub fn files(profile: &Profile) -> Vec<Gmon> {
     let catalog = &*profile.catalog;
-    let mut taken = FxHashSet::default();
+    let mut taken = HashSet::default();
     let mut files = Vec::new();
     for event in &profile.events {
         for (binary, counts) in gather(catalog, event) {
@@ -80,7 +80,7 @@ fn gather(catalog: &Catalog, event: &EventProfile) -> BTreeMap<BinaryId, Counts>
             let bins = &mut binaries.entry(binary).or_default().bins;
             *bins.entry(bin(catalog, leaf)).or_default() += weight;
         }
-        let mut seen = FxHashSet::default();
+        let mut seen = HashSet::default();
         for pair in catalog[stack].sites.windows(2) {
             let (caller, callee) = (&catalog[pair[0]], &catalog[pair[1]]);
             if let (Some(binary), Some(symbol)) = (callee.binary, catalog.symbol(callee))

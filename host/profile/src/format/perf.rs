@@ -6,7 +6,7 @@
 use std::io::{self, Write};
 
 use barepmc_wire::Code;
-use rustc_hash::{FxHashMap, FxHashSet};
+use foldhash::{HashMap, HashSet};
 
 use crate::profile::{Bucket, EventProfile, Place, Profile, StackId};
 
@@ -124,13 +124,13 @@ struct Process {
     /// Each mapped image, with the addresses that it spans.
     mapped: Vec<(Place, u64, u64)>,
     /// The stacks whose images are all mapped.
-    ready: FxHashSet<StackId>,
+    ready: HashSet<StackId>,
 }
 
 struct Records<'a> {
     profile: &'a Profile,
-    processes: FxHashMap<u32, Process>,
-    ids: FxHashSet<u32>,
+    processes: HashMap<u32, Process>,
+    ids: HashSet<u32>,
     record: Vec<u8>,
 }
 
@@ -154,8 +154,8 @@ impl<'a> Records<'a> {
     fn new(profile: &'a Profile) -> Self {
         Self {
             profile,
-            processes: FxHashMap::default(),
-            ids: FxHashSet::default(),
+            processes: HashMap::default(),
+            ids: HashSet::default(),
             record: Vec::new(),
         }
     }

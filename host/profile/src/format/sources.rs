@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use rustc_hash::FxHashMap;
+use foldhash::HashMap;
 
 use crate::{profile::Profile, text::printable};
 
@@ -10,7 +10,7 @@ use crate::{profile::Profile, text::printable};
 #[derive(Debug, Default)]
 pub struct Sources {
     roots: Vec<PathBuf>,
-    files: FxHashMap<String, Option<Vec<String>>>,
+    files: HashMap<String, Option<Vec<String>>>,
     /// Where those that were read lie.
     paths: Vec<PathBuf>,
 }

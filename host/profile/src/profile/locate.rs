@@ -8,7 +8,7 @@ use std::{
 };
 
 use barepmc_wire::{Hello, Image};
-use rustc_hash::FxHashMap;
+use foldhash::HashMap;
 
 use super::{
     notes::{Remembered, code_differs, digest, holds_driver},
@@ -72,7 +72,7 @@ impl Found {
 pub(super) struct Locator {
     options: SymbolOptions,
     given: Vec<Rc<Elf>>,
-    opened: FxHashMap<PathBuf, Result<Rc<Elf>, String>>,
+    opened: HashMap<PathBuf, Result<Rc<Elf>, String>>,
     under_roots: OnceCell<Vec<Candidate>>,
     beside_kernel: OnceCell<Vec<Candidate>>,
     kernel_path: Option<PathBuf>,

@@ -3,7 +3,7 @@
 use std::{path::Path, rc::Rc};
 
 use barepmc_wire::{Hello, Image, NodeKind, WalkEnd};
-use rustc_hash::FxHashMap;
+use foldhash::HashMap;
 
 use super::{
     Binary, BinaryId, Catalog, Flaws, Frame, Function, FunctionId, Place, Site, SiteId, SiteKind,
@@ -28,12 +28,12 @@ pub struct Symbolizer {
     kernel: Place,
     /// The place of each of the recording's images.
     images: Vec<Place>,
-    binaries: FxHashMap<(String, Vec<u8>), BinaryId>,
+    binaries: HashMap<(String, Vec<u8>), BinaryId>,
     /// When each image was loaded, sorted.
     load_times: Vec<u64>,
     known_tasks: usize,
     /// By stack, task, and the number of images loaded by then.
-    resolved: FxHashMap<(recording::StackId, u32, usize), StackId>,
+    resolved: HashMap<(recording::StackId, u32, usize), StackId>,
 }
 
 #[derive(PartialEq)]
@@ -56,10 +56,10 @@ impl Symbolizer {
             basis: None,
             kernel: Place::NOWHERE,
             images: Vec::new(),
-            binaries: FxHashMap::default(),
+            binaries: HashMap::default(),
             load_times: Vec::new(),
             known_tasks: 0,
-            resolved: FxHashMap::default(),
+            resolved: HashMap::default(),
         })
     }
 
@@ -218,9 +218,9 @@ fn walks(recording: &Recording, stack: recording::StackId) -> Vec<Walk> {
 #[derive(Default)]
 pub(super) struct Tables {
     pub catalog: Rc<Catalog>,
-    functions: FxHashMap<Function, FunctionId>,
-    sites: FxHashMap<(SiteKind, u64, Place), SiteId>,
-    stacks: FxHashMap<Stack, StackId>,
+    functions: HashMap<Function, FunctionId>,
+    sites: HashMap<(SiteKind, u64, Place), SiteId>,
+    stacks: HashMap<Stack, StackId>,
 }
 
 /// Adds `item` to `table`, and gives its index.

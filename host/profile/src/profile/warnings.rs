@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use barepmc_wire::WalkEnd;
-use rustc_hash::FxHashSet;
+use foldhash::HashSet;
 
 use super::Profile;
 use crate::{
@@ -39,7 +39,7 @@ pub(super) fn warnings(profile: &Profile, given: &[Rc<Elf>]) -> Vec<String> {
 
 fn of_images(profile: &Profile, given: &[Rc<Elf>], warnings: &mut Vec<String>) {
     let catalog = &*profile.catalog;
-    let sampled: FxHashSet<_> = catalog.sites.iter().filter_map(|it| it.binary).collect();
+    let sampled: HashSet<_> = catalog.sites.iter().filter_map(|it| it.binary).collect();
     let wants_chains = profile.events.iter().any(|event| event.config.depth != 0);
     for (binary, index) in catalog.binaries.iter().zip(0..) {
         if !sampled.contains(&super::BinaryId(index)) {

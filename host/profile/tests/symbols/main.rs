@@ -3,6 +3,7 @@
 
 mod api;
 mod callers;
+mod damaged;
 mod images;
 mod reports;
 

@@ -1,64 +1,7 @@
-//! Names from a target or an ELF file, made fit for each place where they are written.
-
-use std::borrow::Cow;
+//! Shorter forms of functions' names, and finding a function by any of them.
 
 /// The width from which tables abridge a name.
 pub const NAME_WIDTH: usize = 72;
-
-/// Control characters, those that reorder the text around them, and those that XML forbids.
-fn is_unsafe(c: char) -> bool {
-    c.is_control()
-        || matches!(
-            c,
-            '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}'
-        )
-        || matches!(c, '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
-}
-
-/// `text` as one harmless line: whatever a terminal would act on is spelled as an escape.
-pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_unsafe) {
-        return Cow::Borrowed(text);
-    }
-    let mut escaped = String::with_capacity(text.len() + 8);
-    for c in text.chars() {
-        if is_unsafe(c) {
-            escaped.extend(c.escape_default());
-        } else {
-            escaped.push(c);
-        }
-    }
-    Cow::Owned(escaped)
-}
-
-/// `text` as one CSV field that a spreadsheet will not take for a formula.
-pub fn csv_field(text: &str) -> String {
-    let mut field = printable(text).into_owned();
-    if field.trim_start().starts_with(['=', '+', '-', '@']) {
-        field.insert(0, '\'');
-    }
-    if field.contains([',', ';', '"']) {
-        field = format!("\"{}\"", field.replace('"', "\"\""));
-    }
-    field
-}
-
-/// A count with thousands separators.
-pub fn grouped(count: u64) -> String {
-    let mut text = count.to_string();
-    for at in (1..text.len()).rev().skip(2).step_by(3) {
-        text.insert(at, ',');
-    }
-    text
-}
-
-/// `part` as a percentage of `whole`, or 0 if there is no whole.
-pub fn percent(part: u64, whole: u64) -> f64 {
-    match whole {
-        0 => 0.0,
-        _ => 100.0 * part as f64 / whole as f64,
-    }
-}
 
 /// A function's name within about `width` characters, if leaving out a method's trait and then
 /// generic arguments can do that. The most deeply nested go first.
@@ -78,7 +21,7 @@ pub fn abridged(name: &str, width: usize) -> String {
 
 /// Rust's `<a::B>::f` as `a::B::f` and, with `drop_trait`, `<&a::B as C>::f` too. A type that is no
 /// path, such as `[u8]` or `T`, says too little alone and keeps its brackets and trait.
-pub(crate) fn as_path(name: &str, drop_trait: bool) -> String {
+fn as_path(name: &str, drop_trait: bool) -> String {
     /// Bounds the recursion, whatever an ELF file holds.
     const LONGEST_TYPE: usize = 512;
     let split = || {
@@ -112,7 +55,7 @@ pub(crate) fn as_path(name: &str, drop_trait: bool) -> String {
 }
 
 /// `name` with `mark` in place of each list of generic arguments that lies within `levels` others.
-pub(crate) fn without_arguments(name: &str, levels: usize, mark: &str) -> String {
+fn without_arguments(name: &str, levels: usize, mark: &str) -> String {
     let mut kept = String::new();
     // Whether each open bracket starts arguments, and not Rust's `<Type as Trait>`.
     let mut open = Vec::new();
@@ -138,46 +81,54 @@ pub(crate) fn without_arguments(name: &str, levels: usize, mark: &str) -> String
     kept
 }
 
-/// `text` as XML character data or an attribute's value.
-pub(crate) fn xml(text: &str) -> String {
-    printable(text)
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace('"', "&quot;")
-}
-
-/// `text` as one plain component of a path: never hidden, empty or like an option.
-pub(crate) fn file_name(text: &str) -> String {
-    let plain = |(index, c): (usize, char)| match c {
-        '.' | '-' if index > 0 => c,
-        _ if c.is_ascii_alphanumeric() => c,
-        _ => '_',
+/// Whether `name` is `full`, or its end after a `::`, with or without generic arguments, a method's
+/// trait and C++ parameters.
+pub(crate) fn is_called(full: &str, name: &str) -> bool {
+    // A table may have shown the name with `<…>` in it.
+    let name = match name.contains('…') {
+        true => without_arguments(name, 0, ""),
+        false => name.to_owned(),
     };
-    match text {
-        "" => "_".to_owned(),
-        _ => text.chars().take(100).enumerate().map(plain).collect(),
-    }
+    ends_in(full, &name) || ends_in(&as_path(full, true), &name)
 }
 
-/// The last component of a path from any system.
-pub(crate) fn base_name(path: &str) -> &str {
-    path.rsplit(['/', '\\']).next().unwrap_or(path)
+fn ends_in(full: &str, name: &str) -> bool {
+    let plain = without_arguments(full, 0, "");
+    let bare = plain
+        .rsplit_once('(')
+        .map_or(&*plain, |(it, _)| it.trim_end());
+    [full, &plain, bare].iter().any(|full| {
+        let path = full.strip_suffix(name);
+        path.is_some_and(|path| path.is_empty() || path.ends_with("::"))
+    })
+}
+
+/// The last part of a path, without generic arguments or parameters.
+pub(crate) fn short_name(name: &str) -> String {
+    let mut plain = String::new();
+    let mut depth = 0usize;
+    let mut previous = ' ';
+    for c in name.chars() {
+        match c {
+            '<' | '(' => depth += 1,
+            '>' if previous == '-' => {}
+            '>' | ')' if depth > 0 => depth -= 1,
+            _ if depth == 0 => plain.push(c),
+            _ => {}
+        }
+        previous = c;
+    }
+    // A closure means nothing without the function that holds it.
+    let parts: Vec<_> = plain.split("::").filter(|it| !it.is_empty()).collect();
+    match parts.iter().rposition(|part| !part.starts_with('{')) {
+        Some(last) => parts[last..].join("::"),
+        None => name.to_owned(),
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn names_stay_text() {
-        assert_eq!(printable("a\x1b[2J\n\u{202e}ß"), r"a\u{1b}[2J\n\u{202e}ß");
-        assert_eq!(xml("<a b=\"&\">"), "&lt;a b=&quot;&amp;&quot;&gt;");
-        assert_eq!(csv_field("=SUM(A1,\"x\")"), "\"'=SUM(A1,\"\"x\"\")\"");
-        assert_eq!(csv_field(" @a"), "' @a");
-        assert_eq!(file_name("../a/b.elf"), "_._a_b.elf");
-        assert_eq!(file_name("-rf"), "_rf");
-    }
 
     #[test]
     fn long_names_lose_their_innermost_arguments_first() {
@@ -204,8 +155,26 @@ mod tests {
     }
 
     #[test]
-    fn counts_are_grouped_in_threes() {
-        let texts = [0, 999, 1_000, 123_456, 1_234_567].map(grouped);
-        assert_eq!(texts, ["0", "999", "1,000", "123,456", "1,234,567"]);
+    fn a_function_is_found_by_any_name_that_a_table_shows() {
+        let full = "<&mut a::B<c::D<u8>> as e::F>::get::<u16>";
+        for width in 0..=full.len() {
+            let shown = abridged(full, width);
+            assert!(is_called(full, &shown), "{shown}");
+        }
+        assert!(is_called(full, "B::get") && is_called(full, "get"));
+        assert!(!is_called(full, "D::get") && !is_called(full, "et"));
+    }
+
+    #[test]
+    fn short_names_keep_the_part_that_tells() {
+        for (name, expected) in [
+            ("miniz::deflate::compress", "compress"),
+            ("<a::B<fn() -> u8> as c::D>::next", "next"),
+            ("a::run::<u8>::{closure#0}", "run::{closure#0}"),
+            ("vm::Page::map(std::size_t)", "map"),
+            ("[missing frame]", "[missing frame]"),
+        ] {
+            assert_eq!(short_name(name), expected);
+        }
     }
 }
