@@ -33,8 +33,8 @@ help_if_asked() {
 choose() {
     local names=$1 name
     shift
-    help_if_asked "$@"
     for name; do
+        help_if_asked "$name"
         [[ $name != *' '* && " $names " == *" $name "* ]] || usage_error "'$name' is not one of: $names"
     done
     chosen=("$@")
