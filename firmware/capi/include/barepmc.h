@@ -519,7 +519,7 @@ void barepmc_finish_after_panic(void);
 void barepmc_region_begin(struct barepmc_region *region, const char *name);
 
 // Ends a region, and logs what the running measurement counted in it, less the cost of measuring.
-// A few dozen instructions of these two calls remain in it; `barepmc_counters` are exact.
+// Up to 40 instructions of these two calls remain in it; `barepmc_counters` are exact.
 // Also writes the counts of the first `count` probes, which may be 0. Bit i of the result says
 // whether probe i has a count: not if events took turns or the region moved to another CPU.
 uint32_t barepmc_region_end(struct barepmc_region *region, uint64_t *counts, size_t count);

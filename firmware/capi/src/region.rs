@@ -32,7 +32,7 @@ pub unsafe extern "C" fn barepmc_region_begin(region: *mut barepmc_region, name:
 }
 
 /// Ends a region, and logs what the running measurement counted in it, less the cost of measuring.
-/// A few dozen instructions of these two calls remain in it; `barepmc_counters` are exact.
+/// Up to 40 instructions of these two calls remain in it; `barepmc_counters` are exact.
 /// Also writes the counts of the first `count` probes, which may be 0. Bit i of the result says
 /// whether probe i has a count: not if events took turns or the region moved to another CPU.
 #[unsafe(no_mangle)]

@@ -181,7 +181,7 @@ static void measurements(void)
     SPIN(1000);
     CHECK(barepmc_region_end(&region, &count, 1) == 1);
     print_number("counted in a region of 2001: ", count);
-    CHECK(count >= 2001 && count <= 2001 + (sizeof(void *) == 8 ? 100 : 400));
+    CHECK(count >= 2001 && count <= 2001 + 40);
     OK(barepmc_shut_down(NULL));
 }
 

@@ -7,7 +7,7 @@ use barepmc_wire::{Error, MAX_EVENTS};
 
 use crate::{
     Hardware, Native, PmuInfo, Probe,
-    overhead::{least_of, pinned},
+    overhead::{Least, pinned},
     pmu::{Bank, Configuring, Program},
     probe::suits_core,
 };
@@ -89,11 +89,8 @@ impl<const N: usize, H: Hardware> Counters<N, H> {
         let (hardware, bank) = (&counters.hardware, &mut counters.bank);
         // SAFETY: the caller's promise, and the flag keeps others from taking a counter.
         unsafe { (counters.configuring).during(hardware, || claim(hardware, bank, events)) }?;
-        let mut overhead = [0; N];
-        least_of(TRIES, &mut overhead, |costs| {
-            *costs = counters.measure(|| ()).1
-        });
-        counters.overhead = overhead;
+        let least = Least::<N>::of(TRIES, || counters.measure(|| ()).1.into_iter().enumerate());
+        counters.overhead = core::array::from_fn(|event| least.get(event));
         counters.totals = [0; N];
         Ok(counters)
     }

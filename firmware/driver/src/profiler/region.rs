@@ -8,7 +8,8 @@ use super::{Env, Profiler};
 use crate::{
     Hardware, Kernel,
     cpu::{Cpu, Run},
-    overhead::{least_of, pinned},
+    overhead::{Least, pinned},
+    pmu::registers::bits,
     rolled,
 };
 
@@ -195,12 +196,10 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
         let kinds: [fn(&Self) -> RegionCounts; 2] =
             [Self::count_region::<false>, Self::count_region::<true>];
         for (kind, count) in rolled(kinds).enumerate() {
-            let mut least = [0; MAX_EVENTS];
-            least_of(TRIES, &mut least, |costs| {
-                let counts = count(self);
-                for (event, cost) in rolled(costs).enumerate() {
-                    *cost = counts.get(event).unwrap_or(*cost);
-                }
+            let least = Least::<MAX_EVENTS>::of(TRIES, || {
+                let (counts, known) = count(self).found.unwrap_or_default();
+                let events = bits(known.into()).map(usize::from);
+                events.map(move |event| (event, counts[event % MAX_EVENTS]))
             });
             env.with_run(|now_on, run| {
                 let Some(run) = run.filter(|_| now_on.index == cpu.index) else {
@@ -208,7 +207,7 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
                 };
                 for track in rolled(&mut run.tracks) {
                     // A second calibration measures what the first has left.
-                    track.region_costs[kind % 2] += least[usize::from(track.event) % MAX_EVENTS];
+                    track.region_costs[kind % 2] += least.get(track.event.into());
                 }
             });
         }

@@ -41,7 +41,7 @@ fn a_sample_from_the_nmi_to_the_uart() {
 fn hooks_and_memory() {
     let console = costs::hooks_and_memory();
     for (name, budget) in [
-        ("region-idle", 200),
+        ("region-idle", 45),
         ("region-active", 1900),
         ("switch-idle", 30),
         ("switch-active", 410),
