@@ -3,6 +3,8 @@
 mod budget;
 mod commands;
 mod counts;
+#[cfg(test)]
+mod documented;
 mod exit;
 mod folders;
 mod interrupt;

@@ -3,6 +3,7 @@
 mod budgets;
 mod check;
 mod costs;
+mod docs;
 mod dump;
 mod exports;
 mod exports_of_demo;

@@ -1,0 +1,171 @@
+//! A reader's folder, which has whatever the docs' commands take for granted.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use crate::support::bench::{Adapter, Board, Cable, Fault};
+use crate::support::guest::build_guest;
+use crate::support::{Outcome, Sandbox, demo_kernel, lib, root, tool, wait_for};
+
+/// The one device that the docs may name. A pseudo-terminal takes its place.
+const PORT: &str = "/dev/ttyUSB0";
+/// The one port that they may forward to a guest. A free one on the loopback interface takes its place.
+const FORWARD: &str = "hostfwd=tcp::8080-:80";
+const PROGRAMS: [&str; 4] = ["barepmc", "cat", "cp", "stty"];
+
+/// Refuses a command that might reach outside the folder.
+pub fn vet(command: &str) -> Result<(), String> {
+    let refuse = |why: &str| {
+        Err(format!(
+            "`{command}` {why}: change it, or add it to NOT_RUN"
+        ))
+    };
+    let words = shlex::split(&command.replace(FORWARD, "")).unwrap_or_default();
+    for simple in words.split(|word| ["&&", "||", "|"].contains(&word.as_str())) {
+        let program = simple.iter().find(|word| *word != "!");
+        if program.is_none_or(|program| !PROGRAMS.contains(&program.as_str())) {
+            return refuse("needs a program that the tests do not run");
+        }
+    }
+    let is_outside = |word: &String| {
+        let path = word.rsplit(['>', '<', '=']).next().unwrap();
+        let is_address = (word.rsplit_once(':')).is_some_and(|it| it.1.parse::<u16>().is_ok());
+        is_address
+            || word.contains("hostfwd")
+            || (path.starts_with(['/', '~']) || path.contains("../")) && path != PORT
+    };
+    match words.iter().any(is_outside) || command.contains([';', '`']) || command.contains("$(") {
+        true => refuse("may reach outside its folder"),
+        false => Ok(()),
+    }
+}
+
+pub struct Desk(Sandbox);
+
+impl Desk {
+    pub fn new() -> Self {
+        let desk = Self(Sandbox::new());
+        fs::create_dir(desk.0.path("bin")).unwrap();
+        desk.link("bin/barepmc", &tool());
+        // Host commands that stand for a load on the kernel.
+        for name in ["bin/wrk", "load.sh"] {
+            desk.link(name, &root().join("host/cli/tests/e2e/docs/load"));
+        }
+        desk
+    }
+
+    /// Runs a command that must succeed, and returns all that it printed.
+    pub fn run(&self, command: &str) -> Result<String, String> {
+        vet(command)?;
+        self.provide(command)?;
+        let script = command.replace(FORWARD, "hostfwd=tcp:127.0.0.1:0-:80");
+        let result = match script.contains(PORT) {
+            true => self.run_with_board(&script.replace(PORT, "ttyUSB0")),
+            false => printed(self.0.spawn(&mut self.shell(&script)).wait()),
+        };
+        result.map_err(|why| format!("`{command}`: {why}"))
+    }
+
+    pub fn make(&self, makefile: &str) -> Result<(), String> {
+        let mut recipes = makefile.lines().filter_map(|line| line.strip_prefix('\t'));
+        recipes.try_for_each(vet)?;
+        self.provide(makefile)?;
+        fs::write(self.0.path("Makefile"), makefile).unwrap();
+        printed(self.0.spawn(&mut self.shell("make")).wait()).map(drop)
+    }
+
+    fn shell(&self, script: &str) -> std::process::Command {
+        let path = std::env::var("PATH").unwrap();
+        let mut shell = self.0.program("bash");
+        shell.args(["-o", "pipefail", "-c", &format!("exec 2>&1; {script}")]);
+        shell.env("PATH", format!("{}:{path}", self.0.path("bin").display()));
+        shell.env("BAREPMC_LIB", lib());
+        shell.env("BAREPMC_DEBIAN_MIRROR", "file:/nonexistent");
+        shell
+    }
+
+    fn run_with_board(&self, script: &str) -> Result<String, String> {
+        let is_capture = !script.contains("barepmc ");
+        let command_line = match script {
+            _ if script.contains("barepmc check") => "check",
+            _ if script.contains("--listen") || is_capture => "tasks auto rounds=5",
+            _ => "tasks rounds=5",
+        };
+        let mut board = Board::new(&self.0, "line", command_line);
+        let adapter = Adapter::plug_in(&self.0, "ttyUSB0");
+        let _cable = Cable::new(adapter.far_end(), board.connect(), Fault::None);
+        let mut running = self.0.spawn(self.shell(script).process_group(0));
+        if !is_capture {
+            return printed(running.wait());
+        }
+        // A capture goes on until the reader ends it.
+        wait_for("the board's end", || board.qemu.has_ended().then_some(()));
+        if !running.has_ended() {
+            let group = Pid::from_raw(running.id().cast_signed()).unwrap();
+            kill_process_group(group, Signal::TERM).unwrap();
+        }
+        let mut outcome = running.wait();
+        outcome.code.get_or_insert(0);
+        printed(outcome)
+    }
+
+    fn link(&self, name: &str, to: &Path) {
+        let _ = fs::remove_file(self.0.path(name));
+        symlink(to, self.0.path(name)).unwrap();
+    }
+
+    /// Puts in place the files that `command` names and that no command before it has made.
+    fn provide(&self, command: &str) -> Result<(), String> {
+        let lacks = |name: &str| command.contains(name) && !self.0.path(name).exists();
+        if let Some(kernel) = kernel_for(command) {
+            self.link("kernel.elf", &kernel);
+        } else if lacks("kernel.elf") {
+            self.link("kernel.elf", &demo_kernel("x86_64"));
+        }
+        if lacks("disk.img") {
+            self.link("disk.img", &root().join("target/examples/rust.img"));
+        }
+        if lacks("faulting.elf") {
+            self.link("faulting.elf", &build_guest("bare", "i686-none"));
+        }
+        if lacks("vmlinuz") {
+            // It powers off at once. Other tests boot Linux, which takes long.
+            crate::run::make(&self.0, "exit-128.elf").succeeds();
+            self.link("vmlinuz", Path::new("exit-128.elf"));
+            fs::write(self.0.path("initrd"), "initrd").unwrap();
+        }
+        for name in ["barepmc.data", "before.data", "after.data"] {
+            if lacks(name) && !command.contains("barepmc record") {
+                self.run(&format!(
+                    "barepmc record --demo split --append rounds=5 -o {name}"
+                ))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What `kernel.elf` is, if `command` boots it.
+fn kernel_for(command: &str) -> Option<PathBuf> {
+    let built = |path| Some(root().join("target").join(path));
+    if command.contains("disk.img") {
+        built("examples/rust")
+    } else if command.contains("barepmc run") {
+        built("firmware/x86_64-unknown-none/release/test-kernel")
+    } else if command.contains("--qemu") || command.contains(PORT) {
+        Some(demo_kernel("x86_64"))
+    } else {
+        None
+    }
+}
+
+fn printed(outcome: Outcome) -> Result<String, String> {
+    match outcome.code {
+        Some(0) => Ok(outcome.stdout),
+        code => Err(format!("it ended with {code:?}:\n{}", outcome.stdout)),
+    }
+}
