@@ -97,7 +97,7 @@ fn total_of_cpus<K, H>(
 ) -> Result<Total, Error> {
     let mut total: Option<Total> = None;
     for (cpu, member) in env.shared.cpus.iter().zip(control.members.iter()) {
-        if only.is_some_and(|only| only != cpu.index.into()) {
+        if only.is_some_and(|only| only != usize::from(cpu.index)) {
             continue;
         }
         member.failure(cpu).map_or(Ok(()), Err)?;
