@@ -95,7 +95,11 @@ fn source(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let blank = margin(0, 0);
-    for (file, lines) in lines_by_file(annotation, inlined) {
+    let files = lines_by_file(annotation, inlined);
+    let placed: u64 = files.iter().flat_map(|(_, lines)| lines.values()).sum();
+    let unplaced = inlined.map_or(annotation.samples, |it| it.samples) - placed;
+    let has_lines = !files.is_empty();
+    for (file, lines) in files {
         let wanted = lines.iter().filter(|&(_, &samples)| whole || samples != 0);
         let wanted: Vec<_> = wanted.map(|(&line, _)| line).collect();
         if wanted.is_empty() {
@@ -126,6 +130,11 @@ fn source(
             }
             shown = shown.max(last);
         }
+    }
+    // A compiler gives no line to code that it has merged from several.
+    if has_lines && unplaced != 0 {
+        let margin = margin(unplaced, annotation.samples);
+        writeln!(out, "{margin}  (code with no source line)")?;
     }
     Ok(())
 }

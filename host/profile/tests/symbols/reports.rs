@@ -168,6 +168,17 @@ fn an_inlined_function_has_its_own_lines() {
         "{text}"
     );
 
+    let mut merged = annotation(Subject::Hottest(100.0));
+    let outer = merged.instructions.iter_mut().find(|it| it.samples == 100);
+    outer.unwrap().locations[0].line = None;
+    let mut text = Vec::new();
+    listing::write_text(&merged, 1100, false, &mut sources, &mut text).unwrap();
+    let text = String::from_utf8(text).unwrap();
+    assert!(
+        text.contains("100   10.00%  (code with no source line)"),
+        "{text}"
+    );
+
     assert_eq!(sources.changed_since_build(&profile), None);
     File::open(&elf)
         .unwrap()
