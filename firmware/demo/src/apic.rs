@@ -1,4 +1,7 @@
 //! The local APIC, in xAPIC or x2APIC mode: interrupts between CPUs, and the timer.
+//!
+//! On a CPU that has none, its registers read as 0 and writes to them are dropped. The kernel then
+//! runs on that CPU alone, with no preemption, so that it can still count and test the counters.
 
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
@@ -27,10 +30,17 @@ const ASSERT: u32 = 1 << 14;
 const MASKED: u32 = 1 << 16;
 const PERIODIC: u32 = 1 << 17;
 const DIVIDE_BY_16: u32 = 3;
+/// Stands for the page of an APIC that is not there.
+const ABSENT: usize = 0;
 
 static X2APIC: AtomicBool = AtomicBool::new(false);
-static PAGE: AtomicUsize = AtomicUsize::new(0);
+static PAGE: AtomicUsize = AtomicUsize::new(ABSENT);
 static TICKS_PER_MILLISECOND: AtomicU32 = AtomicU32::new(0);
+
+/// Whether the CPUs have APICs.
+pub(crate) fn is_present() -> bool {
+    page() != Some(ABSENT)
+}
 
 /// The address of the registers, or `None` in x2APIC mode.
 pub(crate) fn page() -> Option<usize> {
@@ -45,6 +55,7 @@ fn read(register: u32) -> u32 {
     // SAFETY: the APIC is enabled in this mode, and the registers above exist in both.
     unsafe {
         match page() {
+            Some(ABSENT) => 0,
             Some(page) => ((page + register as usize) as *const u32).read_volatile(),
             None => rdmsr(x2apic_msr(register)) as u32,
         }
@@ -55,6 +66,7 @@ fn write(register: u32, value: u32) {
     // SAFETY: as in `read`.
     unsafe {
         match page() {
+            Some(ABSENT) => {}
             Some(page) => ((page + register as usize) as *mut u32).write_volatile(value),
             None => wrmsr(x2apic_msr(register), value.into()),
         }
@@ -69,8 +81,14 @@ pub(crate) fn init(x2apic: bool) {
     let base = unsafe {
         outb(0x21, 0xFF);
         outb(0xA1, 0xFF);
-        rdmsr(IA32_APIC_BASE)
+        let base = rdmsr(IA32_APIC_BASE);
+        wrmsr(IA32_APIC_BASE, base | BASE_ENABLED);
+        base
     };
+    // CPUID also denies an APIC that firmware has switched off, so it is asked only now.
+    if arch::cpuid(1).edx & 1 << 9 == 0 {
+        return;
+    }
     X2APIC.store(x2apic || base & BASE_X2APIC != 0, Relaxed);
     PAGE.store(base as usize & !0xFFF, Relaxed);
     enable();

@@ -117,7 +117,11 @@ fn start_machine(boot: &BootInfo) {
     let topology = Topology::discover(boot);
     // In xAPIC mode, 255 is the address of all CPUs.
     apic::init(options().x2apic || topology.apic_ids.iter().any(|&id| id >= 255));
-    smp::init(&topology.apic_ids);
+    smp::init(if apic::is_present() {
+        &topology.apic_ids
+    } else {
+        &[]
+    });
     profiler::init(topology.pit);
     profiler::add_cpu();
     smp::start_other_cpus(boot);

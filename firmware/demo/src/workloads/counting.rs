@@ -57,6 +57,7 @@ fn count_without_host(instructions: usize) {
 }
 
 pub(super) fn interrupts(rounds: usize) {
+    assert!(apic::is_present(), "`interrupts` needs a local APIC");
     let own = apic::id();
     for _ in 0..rounds * INTERRUPTS {
         let before = COUNTED.load(Relaxed);

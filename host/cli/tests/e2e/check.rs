@@ -114,6 +114,13 @@ fn no_pmu_is_a_failure_and_no_crash() {
 }
 
 #[test]
+fn a_cpu_with_no_apic_boots_and_is_told_so() {
+    let report = check("--cpu core2 -- -cpu core2duo,-apic", 1);
+    assert_eq!(failures(&report), ["- apic no-apic"]);
+    assert_eq!(having(&report, "test", "loop").len(), 5);
+}
+
+#[test]
 fn a_sweep_tells_what_counts_from_what_is_not_modelled() {
     let report = check("--cpu k7 --sweep", 0);
     let events = having(&report, "test", "event");
