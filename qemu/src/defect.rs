@@ -14,4 +14,16 @@ pub enum Defect {
     HeldByFirmware(usize),
     /// The interrupt comes this many instructions after its overflow.
     LateInterrupt(u64),
+    /// Every event is counted twice.
+    Miscounts,
+    /// RDPMC reads 0.
+    WrongRdpmc,
+    /// Counters stop at their highest value.
+    NoOverflow,
+    /// A counter that is enabled for any ring counts in all.
+    NoRingFilter,
+    /// Only the first interrupt comes.
+    InterruptsStop,
+    /// Each interrupt comes twice.
+    ExtraInterrupts,
 }

@@ -12,6 +12,8 @@ pub(crate) const ENABLE: u64 = 1 << 22;
 pub(crate) const LVT_MASKED: u32 = 1 << 16;
 /// Where the bits of fixed counters start in the global registers.
 const FIRST_FIXED_BIT: usize = 32;
+/// Instructions from an interrupt to its needless repeat: enough that the two do not merge.
+const REPEAT_DELAY: u64 = 20;
 
 /// The privilege at which events occur.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +56,20 @@ pub struct Pmu {
     interrupt_delay: Option<u64>,
     /// Instructions until the interrupt that is on its way.
     interrupt_in: Option<u64>,
+    pub(crate) flaws: Flaws,
+}
+
+/// The defects that need no number.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Flaws {
+    counts_twice: bool,
+    pub rdpmc_reads_zero: bool,
+    saturates: bool,
+    ignores_rings: bool,
+    interrupts_once: bool,
+    interrupts_twice: bool,
+    /// Whether the interrupt that is on its way is such a second one.
+    is_repeating: bool,
 }
 
 impl Pmu {
@@ -84,6 +100,7 @@ impl Pmu {
             lvtpc: LVT_MASKED,
             interrupt_delay: Some(0),
             interrupt_in: None,
+            flaws: Flaws::default(),
         }
     }
 
@@ -100,6 +117,12 @@ impl Pmu {
             Defect::Narrow(bits) => self.value_mask &= (1 << bits.min(63)) - 1,
             Defect::NoInterrupt => self.interrupt_delay = None,
             Defect::LateInterrupt(delay) => self.interrupt_delay = Some(delay),
+            Defect::Miscounts => self.flaws.counts_twice = true,
+            Defect::WrongRdpmc => self.flaws.rdpmc_reads_zero = true,
+            Defect::NoOverflow => self.flaws.saturates = true,
+            Defect::NoRingFilter => self.flaws.ignores_rings = true,
+            Defect::InterruptsStop => self.flaws.interrupts_once = true,
+            Defect::ExtraInterrupts => self.flaws.interrupts_twice = true,
             Defect::HeldByFirmware(index) => {
                 let cycles = match self.model.family {
                     Family::P6 => 0x79,
@@ -140,10 +163,15 @@ impl Pmu {
                 continue;
             };
             let counter = &mut self.counters[index];
-            let sum = u128::from(counter.value) + u128::from(tally[event]);
+            let events = u128::from(tally[event]) << u8::from(self.flaws.counts_twice);
+            let sum = u128::from(counter.value) + events;
             counter.value = sum as u64 & self.value_mask;
             let wraps = (sum >> self.value_mask.trailing_ones()) as u64;
             if wraps == 0 {
+                continue;
+            }
+            if self.flaws.saturates {
+                counter.value = self.value_mask;
                 continue;
             }
             self.global_status |= counter.global_bit;
@@ -158,6 +186,7 @@ impl Pmu {
     pub(crate) fn is_running(&self, index: usize, ring: Ring) -> bool {
         let counter = &self.counters[index];
         let ring_bit = match ring {
+            _ if self.flaws.ignores_rings => COUNT_KERNEL | COUNT_USER,
             Ring::Kernel => COUNT_KERNEL,
             Ring::User => COUNT_USER,
         };
@@ -189,7 +218,8 @@ impl Pmu {
             if counter.select & INTERRUPT != 0
                 && let Some(event) = self.counted_by(index, ring)
             {
-                headroom[event] = headroom[event].min(self.value_mask - counter.value + 1);
+                let left = (self.value_mask - counter.value) >> u8::from(self.flaws.counts_twice);
+                headroom[event] = headroom[event].min(left + 1);
             }
         }
         headroom
@@ -222,7 +252,13 @@ impl Pmu {
         if self.lvtpc & LVT_MASKED != 0 {
             return None;
         }
-        if self.model.family.masks_on_delivery() {
+        if self.flaws.interrupts_once {
+            self.interrupt_delay = None;
+        }
+        self.flaws.is_repeating ^= self.flaws.interrupts_twice;
+        if self.flaws.is_repeating {
+            self.interrupt_in = Some(REPEAT_DELAY);
+        } else if self.model.family.masks_on_delivery() {
             self.lvtpc |= LVT_MASKED;
         }
         Some(self.lvtpc & 0x7FF)

@@ -176,7 +176,9 @@ impl Pmu {
             fixed
         };
         let counter = bank.get((index & !RDPMC_FIXED) as usize);
-        counter.map(|counter| counter.value).ok_or(Fault {
+        let is_wrong = self.flaws.rdpmc_reads_zero;
+        let value = counter.map(|counter| if is_wrong { 0 } else { counter.value });
+        value.ok_or(Fault {
             access: Access::Rdpmc(index),
             cause: Cause::Absent,
         })

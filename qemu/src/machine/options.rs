@@ -81,10 +81,17 @@ impl Defect {
             "no-interrupt" if number.is_none() => Self::NoInterrupt,
             "firmware" => Self::HeldByFirmware(counter()? as usize),
             "late-nmi" => Self::LateInterrupt(within("the delay", 5000, 1, 1 << 32)?),
+            "miscounts" if number.is_none() => Self::Miscounts,
+            "rdpmc" if number.is_none() => Self::WrongRdpmc,
+            "no-overflow" if number.is_none() => Self::NoOverflow,
+            "ring-filter" if number.is_none() => Self::NoRingFilter,
+            "nmis-stop" if number.is_none() => Self::InterruptsStop,
+            "extra-nmis" if number.is_none() => Self::ExtraInterrupts,
             _ => {
                 return Err(format!(
                     "unknown fault `{text}`: choose dead-counter[:COUNTER], narrow[:BITS], \
-                     no-interrupt, firmware[:COUNTER] or late-nmi[:INSTRUCTIONS]"
+                     no-interrupt, firmware[:COUNTER], late-nmi[:INSTRUCTIONS], miscounts, rdpmc, \
+                     no-overflow, ring-filter, nmis-stop or extra-nmis"
                 ));
             }
         })

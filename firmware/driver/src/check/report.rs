@@ -193,3 +193,34 @@ impl<'a, 'line> Report<'a, 'line> {
         failed
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{string::String, vec::Vec};
+
+    use super::*;
+
+    /// Takes nothing until the report's first row of the pattern is offered.
+    #[derive(Default)]
+    struct HeldAtFirst(Vec<u8>);
+
+    impl Line for HeldAtFirst {
+        fn send(&mut self, bytes: &[u8]) -> usize {
+            if self.0.is_empty() && !bytes.starts_with(b"!") {
+                return 0;
+            }
+            self.0.extend(bytes);
+            bytes.len()
+        }
+    }
+
+    #[test]
+    fn a_line_that_stalls_is_given_up_on_and_named() {
+        let mut line = HeldAtFirst::default();
+        // At this rate the wait is over within microseconds.
+        let failed = Report::begin(&mut Output::new(&mut line, Clock::new(1000))).end();
+        let text = String::from_utf8(line.0).unwrap();
+        let finding = "FAIL transmit: 27 bytes were not taken [stalled-line]";
+        assert!(failed == 1 && text.contains(finding), "{text}");
+    }
+}

@@ -106,6 +106,29 @@ fn each_fault_is_named_and_nothing_else_is() {
 }
 
 #[test]
+fn each_rarer_fault_is_named_too() {
+    let on_both = |failures: &[&str]| -> Vec<_> {
+        let on = |counter| failures.iter().map(move |it| format!("{counter} {it}"));
+        on(0).chain(on(1)).collect()
+    };
+    let stopped = ["0 nmi nmis-stop", "1 nmi no-interrupt"].map(String::from);
+    for (fault, expected) in [
+        ("miscounts", on_both(&["loop miscounts"])),
+        ("rdpmc", on_both(&["rdpmc rdpmc"])),
+        ("no-overflow", on_both(&["overflow no-overflow"])),
+        (
+            "ring-filter",
+            on_both(&["ring-0 ring-filter", "ring-3 ring-filter"]),
+        ),
+        ("extra-nmis", on_both(&["nmi extra-nmis"])),
+        ("nmis-stop", stopped.into()),
+    ] {
+        let report = check(&format!("--cpu p6 --pmu-option fault={fault}"), 1);
+        assert_eq!(failures(&report), expected, "{fault}");
+    }
+}
+
+#[test]
 fn no_pmu_is_a_failure_and_no_crash() {
     assert_eq!(failures(&check("--cpu none", 1)), ["- presence no-pmu"]);
     // Every target names a workload, which the self-test replaces.

@@ -44,22 +44,25 @@ fn from_board(talk: &mut Talk) -> anyhow::Result<Vec<Finding>> {
     let start = Instant::now();
     let bytes = talk.pattern(pattern)?.unwrap_or_default();
     let rate = (bytes.len() as f64 / start.elapsed().as_secs_f64()) as u32;
-    let throughput = match talk.target.baud.map(|baud| baud / 10) {
-        None => Finding::new(Status::Info, "throughput", format!("{rate} bytes/s")),
-        Some(most) => {
-            let detail = format!("{rate} bytes/s of a possible {most}");
-            if rate >= most / 2 {
-                Finding::new(Status::Ok, "throughput", detail)
-            } else {
-                // Not a failure, since a busy host looks the same.
-                Finding::new(Status::Warn, "throughput", detail).because(
-                    "slow-line",
-                    "the UART is emulated by firmware or a management controller, or the host is busy",
-                )
-            }
-        }
+    Ok(vec![
+        judge(pattern, &bytes),
+        throughput(rate, talk.target.baud),
+    ])
+}
+
+fn throughput(rate: u32, baud: Option<u32>) -> Finding {
+    let Some(most) = baud.map(|baud| baud / 10) else {
+        return Finding::new(Status::Info, "throughput", format!("{rate} bytes/s"));
     };
-    Ok(vec![judge(pattern, &bytes), throughput])
+    let detail = format!("{rate} bytes/s of a possible {most}");
+    if rate >= most / 2 {
+        return Finding::new(Status::Ok, "throughput", detail);
+    }
+    // Not a failure, since a busy host looks the same.
+    Finding::new(Status::Warn, "throughput", detail).because(
+        "slow-line",
+        "the UART is emulated by firmware or a management controller, or the host is busy",
+    )
 }
 
 /// Counts the places where `bytes` leave the pattern. A changed byte or a gap is one error.
@@ -132,6 +135,13 @@ mod tests {
         change(&mut bytes);
         let cause = judge(Pattern::Bytes, &bytes).cause;
         (errors(Pattern::Bytes, &bytes), cause)
+    }
+
+    #[test]
+    fn less_than_half_the_baud_rate_is_a_slow_line() {
+        let [half, less] = [5760, 5759].map(|rate| throughput(rate, Some(115_200)));
+        assert_eq!((half.status, less.status), (Status::Ok, Status::Warn));
+        assert_eq!(less.cause.as_deref(), Some("slow-line"));
     }
 
     #[test]
