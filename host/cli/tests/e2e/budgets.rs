@@ -149,3 +149,31 @@ fn kernels_share_a_file_or_a_folder() {
     }
     assert!(sandbox.path("budgets/fewer.json").exists());
 }
+
+/// A folder with the test kernel, and in `b.json` a baseline that format 1's first release wrote.
+pub fn with_stored_baseline() -> Sandbox {
+    let sandbox = with_test_kernel();
+    fs::write(sandbox.path("b.json"), STORED).unwrap();
+    sandbox
+}
+
+/// Never rewrite this file. A new format gets one of its own.
+const STORED: &str = include_str!("../fixtures/baseline-v1.json");
+
+#[test]
+fn a_baseline_of_format_1_still_holds_a_kernel_to_its_counts() {
+    let sandbox = with_stored_baseline();
+    let same = check(&sandbox, "budget --json").succeeds().json();
+    assert_eq!(row(&same, "growing", "instructions")["status"], "ok");
+    assert_eq!(row(&same, "steady", "branches")["status"], "ok");
+    let grown = check(&sandbox, "budget rounds=102").exits(3);
+    grown.says("`growing_work` grew by about");
+
+    check(&sandbox, "fewer --name another --save").succeeds();
+    let saved = fs::read_to_string(sandbox.path("b.json")).unwrap();
+    let [saved, stored] = [&saved, STORED].map(|text| text.parse::<Value>().unwrap());
+    for name in ["kernel", "plain"] {
+        assert!(stored["kernels"][name].is_object());
+        assert_eq!(saved["kernels"][name], stored["kernels"][name]);
+    }
+}

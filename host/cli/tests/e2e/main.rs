@@ -8,6 +8,7 @@ mod dump;
 mod exports;
 mod exports_of_demo;
 mod image;
+mod json;
 mod list;
 mod pmcstat;
 mod reports;
