@@ -109,8 +109,6 @@ pub enum NoteKey {
     /// The stream that the tool started, as four little-endian bytes. Others belong to earlier
     /// measurements.
     Stream,
-    /// The tasks that the tool selected, with a line for each id or pattern.
-    Tasks,
 }
 
 /// The kernel.

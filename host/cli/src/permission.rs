@@ -23,9 +23,14 @@ fn remedy_for(groups: &str, gid: u32, mode: u32) -> String {
         (fields.nth(1)? == gid_text).then_some(name)
     });
     match group {
-        Some(group) if gid != 0 && mode & GROUP_READ_WRITE == GROUP_READ_WRITE => format!(
-            "it belongs to the group {group}; run `sudo usermod -aG {group} $USER`, and log in again"
-        ),
+        Some(group) if gid != 0 && mode & GROUP_READ_WRITE == GROUP_READ_WRITE => {
+            let join = match std::env::consts::OS {
+                "freebsd" => format!("pw groupmod {group} -m $USER"),
+                "macos" => format!("dseditgroup -o edit -a $USER -t user {group}"),
+                _ => format!("usermod -aG {group} $USER"),
+            };
+            format!("it belongs to the group {group}; run `sudo {join}`, and log in again")
+        }
         _ => "only its owner may use it; give yourself access with chown or a udev rule".into(),
     }
 }
@@ -37,8 +42,8 @@ mod tests {
     #[test]
     fn a_group_is_suggested_only_if_joining_it_helps() {
         let groups = "root:x:0:\ndialout:x:20:\nuucp:x:986:\n";
-        assert!(remedy_for(groups, 986, 0o660).contains("usermod -aG uucp"));
-        assert!(!remedy_for(groups, 20, 0o600).contains("usermod"));
-        assert!(!remedy_for(groups, 0, 0o660).contains("usermod"));
+        assert!(remedy_for(groups, 986, 0o660).contains("the group uucp; run `sudo "));
+        assert!(!remedy_for(groups, 20, 0o600).contains("sudo"));
+        assert!(!remedy_for(groups, 0, 0o660).contains("sudo"));
     }
 }

@@ -122,6 +122,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             "QEMU takes an NMI between blocks of code, so each block's samples lie just past its end",
         );
     }
+    if let Some(path) = sources.changed_since_build(&profile) {
+        term::warn(format!(
+            "{} is newer than the ELF file, so its lines may have moved; use --source-root for the sources that were built",
+            path.display()
+        ));
+    }
     let mut missing = sources.missing();
     missing.retain(|file| !file.starts_with("/rustc/"));
     if !profile.has_lines() {

@@ -147,11 +147,8 @@ pub fn write(profile: &Profile, args: &Args) -> anyhow::Result<()> {
         ),
         Format::Flamegraph => {
             let event = one_event(profile);
-            let title = || format!("{}: {}", profile.kernel_name(), event.name);
-            let heading = flamegraph::Heading {
-                title: args.title.clone().unwrap_or_else(title),
-                subtitle: format!("{} · {}", profile.description(), event.description()),
-            };
+            let mut heading = flamegraph::Heading::of(profile, event);
+            heading.title = args.title.clone().unwrap_or(heading.title);
             flamegraph::write(&profile.chains_under(event, view, &groups), &heading, out)
         }
         Format::Callgrind => callgrind::write(profile, view.inlining, out),

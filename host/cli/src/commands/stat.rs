@@ -80,7 +80,6 @@ impl Args {
             intervals: self.interval.is_some(),
             cumulative: self.cumulative,
             per_cpu: self.per_cpu,
-            selected_tasks: !self.measure.tasks.is_empty(),
         }
     }
 

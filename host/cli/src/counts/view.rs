@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::bail;
 use barepmc_profile::internal::recording::{Reading, Recording};
-use barepmc_wire::{Code, NoteKey, Slice};
+use barepmc_wire::{Code, Slice};
 
 use super::format::{self, Format, Table};
 use super::{Scope, Snapshot};
@@ -20,8 +20,6 @@ pub struct ViewOptions {
     pub cumulative: bool,
     /// Whether text and CSV have a row for each CPU. JSON always has.
     pub per_cpu: bool,
-    /// Whether the user chose tasks, which a recording says only once it is complete.
-    pub selected_tasks: bool,
 }
 
 /// Remembers what has been printed.
@@ -127,10 +125,8 @@ impl<W: Write> View<W> {
         } else {
             now.since(&self.previous)
         };
-        let mut rows = shown.rows(
-            recording,
-            options.selected_tasks || has_selection(recording),
-        );
+        let selected = recording.measurement().is_some_and(|it| it.selects_tasks);
+        let mut rows = shown.rows(recording, selected);
         let per_task = |index| {
             recording
                 .event(index)
@@ -162,9 +158,4 @@ impl<W: Write> View<W> {
         (self.last_reading, self.previous, self.has_heading) = (reading.number, now, true);
         Ok(())
     }
-}
-
-/// Whether tasks were chosen, by the tool or by the kernel. A total is then theirs alone.
-fn has_selection(recording: &Recording) -> bool {
-    recording.notes().get(NoteKey::Tasks).is_some() || recording.tasks().any(|task| !task.selected)
 }

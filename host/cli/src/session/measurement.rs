@@ -89,11 +89,6 @@ impl Session {
             session.command = Some(HostCommand::spawn(program, arguments)?);
         }
         session.note_stream();
-        let tasks = &session.plan.plan.tasks;
-        if session.running.ours && !tasks.is_empty() {
-            let tasks = tasks.join("\n");
-            session.link.note(NoteKey::Tasks, tasks.as_bytes());
-        }
         for (key, value) in notes {
             session.link.note(key, &value);
         }

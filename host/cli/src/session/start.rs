@@ -206,7 +206,7 @@ impl Starter<'_> {
             heard,
             ..
         } = &mut *self.link;
-        let symptom = match capture.diagnosis() {
+        let mut symptom = match capture.diagnosis() {
             Some(diagnosis) if heard.first_frame.is_none() => diagnosis.to_string(),
             _ if heard.first_frame.is_none() => "the line only echoes what is sent\nhelp: check that no shell or loopback plug has the port".into(),
             _ if heard.closed || !target.can_send => "the kernel started no measurement\nhelp: it must wait for a host and keep calling the pump, or start one itself".into(),
@@ -217,6 +217,10 @@ impl Starter<'_> {
                   help: check the wire to its receive pin, and that it keeps calling the pump"
                 .into(),
         };
+        if heard.menu.first_seen.is_some() && heard.first_frame.is_none() && !target.is_booted() {
+            symptom += "\nhelp: a boot menu was on the line; if it took earlier requests for key \
+                        presses, start the tool once the menu counts down or the kernel runs";
+        }
         if !heard.closed {
             return anyhow!("no measurement from {}: {symptom}", target.name);
         }

@@ -20,6 +20,8 @@ use crate::term;
 const CHUNK: usize = 16 << 10;
 /// How many reads may wait for the main thread. They come a millisecond or more apart.
 const BACKLOG: usize = 8192;
+/// Bytes come one at a time; let some gather rather than wake for each.
+const GATHER: Duration = Duration::from_millis(1);
 const REPLUG_LIMIT: Duration = Duration::from_secs(30);
 const POLL: Timespec = Timespec {
     tv_sec: 0,
@@ -146,7 +148,7 @@ impl Reader {
             let before = device.canonicalize().ok();
             self.read(ends);
             // The number of a closed pseudo-terminal goes to whoever opens the next one.
-            if self.is_closing() || device.starts_with("/dev/pts") || is_bsd_pty(device) {
+            if self.is_closing() || device.starts_with("/dev/pts") || serial::is_macos_pty(device) {
                 return;
             }
             match self.reopen(device, *baud, before) {
@@ -187,6 +189,8 @@ impl Reader {
                             ErrorKind::WouldBlock | ErrorKind::Interrupted
                         ) =>
                     {
+                        // On macOS `poll` does not wait for a device.
+                        thread::sleep(GATHER);
                         continue;
                     }
                     _ => break,
@@ -199,8 +203,7 @@ impl Reader {
                     continue;
                 }
             }
-            // Bytes come one at a time; let some gather rather than wake for each.
-            thread::sleep(Duration::from_millis(1));
+            thread::sleep(GATHER);
         }
         self.shared.write_to(None);
     }
@@ -227,13 +230,6 @@ impl Reader {
         }
         None
     }
-}
-
-fn is_bsd_pty(device: &Path) -> bool {
-    device
-        .as_os_str()
-        .as_encoded_bytes()
-        .starts_with(b"/dev/ttys")
 }
 
 /// Hands out bytes at the rate of an 8N1 line.

@@ -52,6 +52,8 @@ pub fn open(device: &Path, baud: u32) -> anyhow::Result<Ends> {
     let name = device
         .to_str()
         .context("the serial port's name is not UTF-8")?;
+    // macOS cannot set the rate of a pseudo-terminal, and 0 leaves it alone.
+    let baud = if is_macos_pty(device) { 0 } else { baud };
     let port = serialport::new(name, baud).open_native().map_err(|error| {
         anyhow!(
             "cannot open {name}: {error}\nhelp: {}",
@@ -66,6 +68,10 @@ pub fn open(device: &Path, baud: u32) -> anyhow::Result<Ends> {
     )?;
     ends.port = Some(port);
     Ok(ends)
+}
+
+pub fn is_macos_pty(device: &Path) -> bool {
+    cfg!(target_os = "macos") && device.to_string_lossy().starts_with("/dev/ttys")
 }
 
 fn remedy(device: &Path, error: serialport::ErrorKind) -> String {

@@ -62,7 +62,8 @@ fn it_takes_keys_and_leaves_the_terminal_as_it_was() {
     cooked.local_modes |= LocalModes::ICANON | LocalModes::ECHO;
     tcsetattr(&terminal, OptionalActions::Now, &cooked).unwrap();
 
-    let mut command = sandbox.barepmc("top --demo serve --cpu core2 -e instructions -I 0.2 -a");
+    let mut command =
+        sandbox.barepmc("top --demo serve --cpu core2 -e instructions -I 0.2 --cumulative");
     command.env("TERM", "xterm").env("NO_COLOR", "1");
     let mut tool = sandbox.spawn_on(&terminal, &mut command);
     let mut user = File::from(adapter.far_end());
