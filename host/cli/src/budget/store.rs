@@ -96,7 +96,7 @@ fn decode(bytes: &[u8]) -> Option<String> {
 
 fn parse(bytes: &[u8]) -> anyhow::Result<Baseline> {
     const REMEDY: &str = "help: mend it, or delete it and make another with --save";
-    let text = decode(bytes).context("it is not text in UTF-8")?;
+    let text = decode(bytes).with_context(|| format!("it is not text in UTF-8\n{REMEDY}"))?;
     if text.trim().is_empty() {
         return Ok(Baseline {
             barepmc_baseline: VERSION,
@@ -114,7 +114,9 @@ fn parse(bytes: &[u8]) -> anyhow::Result<Baseline> {
              help: use the barepmc that wrote it, or delete it and make another with --save"
         ),
         Some(_) => serde_json::from_str(&text).map_err(explain),
-        None => bail!("it lacks `\"barepmc_baseline\": {VERSION}`, so it is some other file"),
+        None => bail!(
+            "it lacks `\"barepmc_baseline\": {VERSION}`, so it is some other file\nhelp: give --baseline another path"
+        ),
     }
 }
 

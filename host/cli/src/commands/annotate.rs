@@ -58,7 +58,10 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     if let Some(root) = args.source_roots.iter().find(|root| !root.is_dir()) {
-        bail!("cannot search {}: it is not a folder", root.display());
+        bail!(
+            "cannot search {}: it is not a folder\nhelp: --source-root takes the top of the sources",
+            root.display()
+        );
     }
     let is_usual_file_meant = args.function.is_none()
         && !args.file.exists()

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{anyhow, bail};
 use barepmc_profile::internal::recording::{self, Recording};
 use barepmc_profile::internal::{Filter, Profile};
-use barepmc_wire::{Mode, Task};
+use barepmc_wire::Mode;
 
 use crate::exit;
 use crate::term::some_of;
@@ -65,7 +65,9 @@ impl Selection {
             .to
             .is_some_and(|to| to <= self.from.unwrap_or_default())
         {
-            return Err(exit::usage("--to must be later than --from"));
+            return Err(exit::usage(
+                "--to must be later than --from\nhelp: both count from the start of the measurement",
+            ));
         }
         let mut options = recording::Options::default();
         [options.from, options.to] = [self.from, self.to].map(|it| Some(it?.as_secs_f64()));
@@ -112,15 +114,7 @@ impl Selection {
 
 /// The serials of the tasks that an id or a regular expression names.
 fn tasks(recording: &Recording, wanted: &str) -> anyhow::Result<Vec<u32>> {
-    let matches: Box<dyn Fn(&Task) -> bool> = match values::task_id(wanted) {
-        Some(id) => Box::new(move |task| task.id == id),
-        None => {
-            let pattern = crate::session::name_matcher(wanted).map_err(|why| {
-                exit::usage(format!("`{wanted}` is not a regular expression: {why}"))
-            })?;
-            Box::new(move |task| pattern(&task.name))
-        }
-    };
+    let matches = crate::session::task_matcher(wanted).map_err(exit::usage)?;
     let found = recording.tasks().filter(|task| matches(task));
     let serials: Vec<_> = found.map(|task| task.serial).collect();
     if serials.is_empty() {

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::process::{Child, Command};
 
-use anyhow::Context;
+use anyhow::anyhow;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::term;
@@ -22,7 +22,12 @@ impl HostCommand {
             .args(arguments)
             .stdout(std::io::stderr())
             .spawn();
-        let child = child.with_context(|| format!("cannot run the host command `{name}`"))?;
+        let child = child.map_err(|error| {
+            anyhow!(
+                "cannot run the host command `{name}`: {error}\n\
+                 help: words after the options are a command for the host; -o names the recording"
+            )
+        })?;
         Ok(Self { child, name })
     }
 

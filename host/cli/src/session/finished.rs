@@ -3,8 +3,9 @@
 use anyhow::bail;
 use barepmc_profile::internal::recording::{Cause, Recording};
 
+use super::task_matcher;
 use crate::target::GuestExit;
-use crate::term;
+use crate::{reading, term};
 
 /// What the demo kernel writes to `isa-debug-exit` when all went well.
 const DEMO_PASSED: u8 = 0x10;
@@ -20,6 +21,8 @@ pub struct Finished {
     pub(super) is_demo: bool,
     /// Whether the kernel's own measurement was left running.
     pub(super) detached: bool,
+    /// The ids and patterns by which the tool selected tasks.
+    pub(super) tasks: Vec<String>,
 }
 
 impl Finished {
@@ -30,6 +33,16 @@ impl Finished {
                 term::note("detached; the kernel's own measurement goes on");
             } else {
                 term::warn(warning);
+            }
+        }
+        // If none matched there is no result, which is an error.
+        let selected = self.recording.tasks().filter(|task| task.selected);
+        for wanted in self.tasks.iter().filter(|_| selected.clone().count() != 0) {
+            if task_matcher(wanted).is_ok_and(|matches| !selected.clone().any(matches)) {
+                term::warn(reading::no_such_task(
+                    &format!("`{wanted}`"),
+                    &self.recording,
+                ));
             }
         }
     }

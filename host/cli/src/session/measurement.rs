@@ -349,6 +349,10 @@ impl Session {
             written: self.link.output().map_or(0, Output::written),
             is_demo: self.link.target.kind == Kind::Demo,
             detached: self.stopped && !self.running.ours && exit.is_none(),
+            tasks: match self.running.ours {
+                true => self.plan.plan.tasks.clone(),
+                false => Vec::new(),
+            },
         })
     }
 }

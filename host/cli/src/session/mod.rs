@@ -24,5 +24,5 @@ pub use finished::Finished;
 pub use measurement::{Limits, Session};
 pub use options::{MeasureOptions, SampleOptions};
 pub use output::Output;
-pub use pattern::name_matcher;
+pub use pattern::task_matcher;
 pub use plan::{Checked, EventRequest, Plan, Settings, pmu_of};

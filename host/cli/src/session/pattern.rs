@@ -1,10 +1,12 @@
 //! Compiles a regular expression to the automaton with which a kernel selects tasks by name.
 
-use anyhow::{Context, bail};
-use barepmc_wire::{MAX_TRANSITIONS, Transition};
+use anyhow::{Context, anyhow, bail};
+use barepmc_wire::{MAX_TRANSITIONS, Task, Transition};
 use regex_automata::dfa::{Automaton, StartKind, dense};
 use regex_automata::nfa::thompson::{self, pikevm::PikeVM};
 use regex_automata::util::{primitives::StateID, start, syntax};
+
+use crate::values;
 
 const TOO_COMPLEX: &str = "the task pattern is too complex for a kernel to hold\n\
                            help: shorten it, or anchor it with ^";
@@ -14,9 +16,22 @@ fn dialect() -> syntax::Config {
     syntax::Config::new().unicode(false).utf8(false)
 }
 
+fn not_a_pattern(pattern: &str, why: impl std::fmt::Display) -> String {
+    format!(
+        "`{pattern}` is not a regular expression: {why}\nhelp: a backslash makes a sign stand for itself"
+    )
+}
+
+/// Selects on the host the tasks that a `--task` names, by id or by pattern.
+pub fn task_matcher(wanted: &str) -> anyhow::Result<impl Fn(&Task) -> bool + use<>> {
+    let (id, pattern) = (values::task_id(wanted), name_matcher(wanted)?);
+    Ok(move |task: &Task| id.map_or_else(|| pattern(&task.name), |id| id == task.id))
+}
+
 /// Selects on the host the names that a kernel would, with no limit on the pattern's size.
-pub fn name_matcher(pattern: &str) -> anyhow::Result<impl Fn(&str) -> bool + use<>> {
-    let tree = syntax::parse_with(pattern, &dialect())?;
+fn name_matcher(pattern: &str) -> anyhow::Result<impl Fn(&str) -> bool + use<>> {
+    let tree = syntax::parse_with(pattern, &dialect());
+    let tree = tree.map_err(|error| anyhow!(not_a_pattern(pattern, error)))?;
     let limits = thompson::Config::new().nfa_size_limit(Some(1 << 24));
     let mut compiler = thompson::Compiler::new();
     let nfa = compiler
@@ -31,7 +46,7 @@ pub fn compile(patterns: &[String]) -> anyhow::Result<Vec<Transition>> {
     let syntax = dialect();
     for pattern in patterns {
         if let Err(error) = syntax::parse_with(pattern, &syntax) {
-            bail!("bad task pattern: {error}");
+            bail!(not_a_pattern(pattern, error));
         }
     }
     let limits = dense::Config::new()
@@ -69,7 +84,7 @@ pub fn compile(patterns: &[String]) -> anyhow::Result<Vec<Transition>> {
         bail!(TOO_COMPLEX);
     }
     if transitions.iter().all(|edge| edge.to != Transition::MATCH) {
-        bail!("the task pattern cannot match any name");
+        bail!("the task pattern cannot match any name\nhelp: look at where ^ and $ stand");
     }
     Ok(transitions)
 }

@@ -284,7 +284,10 @@ fn configure(event: &Event, name: &str, settings: &Settings) -> anyhow::Result<E
         user: event.counts_user(),
         mode: settings.mode,
         period: (u32::try_from(period.unwrap_or(0)).ok()).with_context(|| {
-            format!("the period of {name} is too long; use {} or less", i32::MAX)
+            format!(
+                "the period of {name} is too long\nhelp: use {} or less",
+                i32::MAX
+            )
         })?,
         adaptive: sampled && period.is_none(),
         depth: if sampled { settings.depth } else { 0 },

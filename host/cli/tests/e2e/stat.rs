@@ -100,6 +100,10 @@ fn tasks_are_selected_by_name_with_their_descendants() {
 
     let nobody = "stat -e instructions --demo tasks --append rounds=1 --cpu core2 -t nobody";
     sandbox.run(nobody).exits(1).says("no task matched");
+    let some = sandbox.run(&format!("{nobody} -t small -t 999")).succeeds();
+    some.says("matched `nobody`")
+        .says("matched `999`")
+        .never_says("`small`");
 }
 
 #[test]

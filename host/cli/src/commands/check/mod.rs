@@ -58,6 +58,11 @@ pub struct Args {
 
 pub fn run(mut args: Args) -> anyhow::Result<()> {
     args.target.qemu_arguments = std::mem::take(&mut args.qemu_arguments);
+    if !args.target.elfs.is_empty() {
+        return Err(exit::usage(
+            "the self-test needs no symbols\nhelp: leave out --elf",
+        ));
+    }
     if let Some(workload) = &mut args.target.demo {
         *workload = if args.sweep { SWEEP } else { CHECK }.into();
     }
@@ -84,7 +89,9 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
         .collect();
     if failures(&findings).next().is_some() {
         let causes = Vec::from_iter(causes).join(", ");
-        return Err(exit::verdict(format!("the self-test failed: {causes}")));
+        return Err(exit::verdict(format!(
+            "the self-test failed: {causes}\nhelp: each finding explains its cause"
+        )));
     }
     Ok(printed?)
 }

@@ -167,7 +167,7 @@ impl Talk {
         let name = &self.target.name;
         match self.reports.last_of_open() {
             Some(last) => anyhow!(
-                "the self-test on {name} stopped: {why}\nhelp: its last finding was: {}",
+                "the self-test on {name} stopped: {why}\nhelp: look at the test that follows its last finding: {}",
                 term::safe_lines(&last.to_string())
             ),
             None => anyhow!(

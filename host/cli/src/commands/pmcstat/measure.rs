@@ -180,8 +180,12 @@ impl Args {
             session.show_progress();
         }
         let finished = session.finish()?;
-        if !self.tasks.is_empty() && finished.recording.tasks().all(|task| !task.selected) {
-            bail!(reading::no_such_task("-t", &finished.recording));
+        let selects = finished
+            .recording
+            .measurement()
+            .is_some_and(|it| it.selects_tasks);
+        if selects && finished.recording.tasks().all(|task| !task.selected) {
+            bail!(reading::no_such_task("the selection", &finished.recording));
         }
         self.conclude(&finished)?;
         if self.has(Mode::Count) && columns.is_empty() {

@@ -50,6 +50,15 @@ fn only_the_chosen_ending_is_a_success() {
 }
 
 #[test]
+fn the_options_that_cargo_and_editors_pass_to_every_test_are_taken() {
+    let sandbox = Sandbox::new();
+    make(&sandbox, "exit-16.elf").succeeds();
+    let options = "--nocapture --no-capture --show-output --bench --exact --test-threads 1 -q";
+    let outcome = sandbox.run(&format!("run --cpu none exit-16.elf {options}"));
+    outcome.succeeds().says("hello");
+}
+
+#[test]
 fn a_timeout_ends_a_hang() {
     let sandbox = Sandbox::new();
     make(&sandbox, "exit-130.elf").succeeds();
