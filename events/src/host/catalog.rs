@@ -45,7 +45,7 @@ pub struct Entry {
     pub name: &'static str,
     /// Other names for it, differences of case and separators aside.
     pub aliases: &'static [&'static str],
-    /// What it counts, in one line.
+    /// What it counts, in one line. An event file's may hold control characters.
     pub description: &'static str,
     /// Its encoding.
     pub event: Event,

@@ -46,8 +46,7 @@ pub(super) fn record(object: &Map<String, Value>) -> Result<Option<Record>, Stri
         .or_else(|| fields.text("PublicDescription"));
     let description = description
         .unwrap_or_default()
-        .split(|c: char| c.is_whitespace() || c.is_control())
-        .filter(|word| !word.is_empty())
+        .split_whitespace()
         .collect::<Vec<_>>()
         .join(" ");
     Ok(Some(Record {
