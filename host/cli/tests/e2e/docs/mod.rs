@@ -161,6 +161,25 @@ fn links_paths_and_names_lead_somewhere() {
 }
 
 #[test]
+fn the_readme_repeats_only_measured_figures() {
+    fn figures(text: &str) -> impl Iterator<Item = &str> {
+        (text
+            .split_whitespace()
+            .map(|word| word.trim_matches(['.', ',', ':', '(', ')'])))
+        .filter(|word| word.starts_with(|letter: char| letter.is_ascii_digit()))
+    }
+    let read = |path| std::fs::read_to_string(page::root().join(path)).unwrap();
+    let (readme, performance) = (read("README.md"), read("docs/performance.md"));
+    let sections = ["\n## Figures\n", "\n## Limits\n"].map(|heading| {
+        let (_, rest) = readme.split_once(heading).unwrap();
+        rest.split("\n## ").next().unwrap()
+    });
+    let stale = (sections.into_iter().flat_map(figures))
+        .filter(|figure| !figures(&performance).any(|measured| measured == *figure));
+    assert_none(stale.map(|figure| format!("docs/performance.md has no {figure}")));
+}
+
+#[test]
 fn a_wrong_page_fails_every_check() {
     let page = |markdown: &str| Page::parse("docs/wrong.md", markdown);
     let fenced = |language: &str, text: &str| page(&format!("```{language}\n{text}\n```"));
