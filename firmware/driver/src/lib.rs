@@ -7,6 +7,8 @@
 //! [`Profiler::add_cpu`] on each CPU, [`Profiler::handle_nmi`] in its NMI handler, and
 //! [`Profiler::pump`] often enough to keep the [`Line`] busy.
 //!
+//! **On a new board**, [`SelfTest`] checks each counter and the line.
+//!
 //! The driver owns no IDT, console, allocator, linker script or GS base.
 #![no_std]
 

@@ -8,7 +8,10 @@ use barepmc::Registers;
 
 static SEEN: Mutex<Option<Registers>> = Mutex::new(None);
 
-barepmc::nmi_entry!(entry, |registers| {
+barepmc::nmi_entry!(entry, handle);
+
+/// Under the name that a kernel is likeliest to choose, which the macro must not hide.
+fn handle(registers: &Registers) {
     *SEEN.lock().unwrap() = Some(*registers);
     // SAFETY: it changes only registers that a call may change.
     unsafe {
@@ -20,7 +23,7 @@ barepmc::nmi_entry!(entry, |registers| {
             clobber_abi("sysv64"),
         );
     }
-});
+}
 
 #[test]
 fn the_stub_passes_the_interrupted_state_and_restores_every_register() {

@@ -51,7 +51,7 @@ macro_rules! nmi_entry {
         $(#[$attribute])*
         #[unsafe(naked)]
         $visibility unsafe extern "C" fn $name() {
-            extern "sysv64" fn handle(registers: &$crate::Registers) {
+            extern "sysv64" fn call_nmi_handler(registers: &$crate::Registers) {
                 let handler: fn(&$crate::Registers) = $handler;
                 handler(registers);
             }
@@ -66,7 +66,7 @@ macro_rules! nmi_entry {
                 $leave,
                 "pop r11; pop r10; pop r9; pop r8; pop rsi; pop rdx; pop rcx; pop rax",
                 "pop rdi; pop rbp; iretq",
-                handle = sym handle,
+                handle = sym call_nmi_handler,
             )
         }
 
@@ -75,7 +75,7 @@ macro_rules! nmi_entry {
         $(#[$attribute])*
         #[unsafe(naked)]
         $visibility unsafe extern "C" fn $name() {
-            extern "C" fn handle(registers: &$crate::Registers) {
+            extern "C" fn call_nmi_handler(registers: &$crate::Registers) {
                 let handler: fn(&$crate::Registers) = $handler;
                 handler(registers);
             }
@@ -92,7 +92,7 @@ macro_rules! nmi_entry {
                 "mov eax, esp; push eax; cld; call {handle}",
                 "lea esp, [ebp - 20]; pop eax; mov es, eax; pop eax; mov ds, eax",
                 "pop edx; pop ecx; pop eax; pop ebp; iretd",
-                handle = sym handle,
+                handle = sym call_nmi_handler,
             )
         }
     };

@@ -150,8 +150,8 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
     }
 
     /// Stops any measurement, drops what has not been sent, and gives the lent memory back.
-    /// [`Profiler::init`] may then be called again, as by a kernel that has moved itself. If a CPU
-    /// does not stop, the profiler stays set up.
+    /// [`Profiler::init`] may then be called again, as by a kernel that has moved itself, which adds
+    /// its CPUs, tasks and images anew. If a CPU does not stop, the profiler stays set up.
     ///
     /// A last NMI of the timer or of a counter may still come, and is then [`Nmi::NotMine`](crate::Nmi).
     ///
