@@ -3,9 +3,7 @@
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpListener;
-use std::os::unix::net::UnixListener;
 use std::process::Command;
-use std::time::Duration;
 
 use crate::support::bench::{Adapter, Board, Cable, Fault};
 use crate::support::profile::Report;
@@ -96,24 +94,36 @@ fn a_kernel_that_only_transmits_is_listened_to() {
 #[test]
 fn nothing_is_typed_into_a_boot_menu() {
     let sandbox = Sandbox::new();
-    let listener = UnixListener::bind(sandbox.path("menu")).unwrap();
-    let tool = sandbox.spawn(&mut record(&sandbox, "--unix menu -e instructions -l 1"));
-    let mut line = listener.accept().unwrap().0;
-    line.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
-    // GRUB's countdown, which the tool joins after the menu was drawn.
-    for left in (1..=4).rev() {
-        write!(
-            line,
-            "\x1b[22;1H  executed automatically in {left}s.  \x1b[5;78H"
-        )
-        .unwrap();
-        let typed = line.read(&mut [0]).map_err(|error| error.kind());
-        assert_eq!(typed, Err(ErrorKind::WouldBlock));
-    }
+    let adapter = Adapter::plug_in(&sandbox, "tty");
+    let mut menu = File::from(adapter.far_end());
+    rustix::io::ioctl_fionbio(&menu, true).unwrap();
+    // A step of GRUB's countdown.
+    write!(
+        menu,
+        "\x1b[22;1H  executed automatically in 3s.  \x1b[5;78H"
+    )
+    .unwrap();
+    let mut tool = sandbox.spawn(&mut record(&sandbox, "--serial tty -e instructions"));
+    tool.wait_for_text("waiting for the boot menu");
+    let typed = menu.read(&mut [0]).map_err(|error| error.kind());
+    assert_eq!(typed, Err(ErrorKind::WouldBlock));
+
     // This kernel sends no frame until it is asked.
     let board = Board::new(&sandbox, "line", "serve");
-    let _cable = Cable::new(line.into(), board.connect(), Fault::None);
-    tool.wait().succeeds().says("boot menu");
+    let _cable = Cable::new(adapter.far_end(), board.connect(), Fault::None);
+    wait_for_samples(&sandbox);
+    tool.signal("INT");
+    tool.wait().succeeds();
+}
+
+#[test]
+fn top_says_why_a_measurement_that_only_counts_has_no_profile() {
+    let sandbox = Sandbox::new();
+    let _board = Board::new(&sandbox, "line", "serve");
+    let start = |words| sandbox.spawn(&mut sandbox.barepmc(words));
+    // Killed, it leaves its measurement running.
+    start("stat --wait 120 --unix line -e branches -I 0.1").wait_for_text("branches");
+    start("top --wait 120 --unix line -I 0.1").wait_for_text("only counts");
 }
 
 #[test]
