@@ -290,11 +290,9 @@ fn marked_lines(source: &str) -> Vec<(&str, &str)> {
 #[test]
 fn each_example_adds_few_lines_and_the_guide_shows_just_those() {
     let guide = read("docs/integration.md");
+    let (guide, _) = guide.split_once("\n## Traps").unwrap();
     let rust = ["rust/Cargo.toml", "rust/src/main.rs"];
-    for (languages, files) in [
-        (&["toml", "rust"][..], &rust[..]),
-        (&["c"], &["c/kernel.c"]),
-    ] {
+    for (language, files) in [("rust", &rust[..]), ("c", &["c/kernel.c"])] {
         let source: String = (files.iter())
             .map(|file| read(&format!("firmware/examples/{file}")))
             .collect();
@@ -317,11 +315,13 @@ fn each_example_adds_few_lines_and_the_guide_shows_just_those() {
         // The guide says where a piece goes in a comment that ends with a colon.
         let blocks = guide.split("```").skip(1).step_by(2);
         let mut shown: Vec<_> = (blocks.filter_map(|block| block.split_once('\n')))
-            .filter(|(language, _)| languages.contains(language))
+            .filter(|(its, _)| *its == language)
             .flat_map(|(_, code)| code.lines().map(str::trim))
             .filter(|line| !(line.is_empty() || line.starts_with("//") && line.ends_with(':')))
             .collect();
         let mut added = [sampling, counting].concat();
+        // A reader takes the dependency from elsewhere.
+        added.retain(|line| !line.starts_with("barepmc = "));
         shown.sort_unstable();
         added.sort_unstable();
         assert_eq!(shown, added);

@@ -9,7 +9,8 @@ use crate::support::{Sandbox, root};
 const RUST_SETTING: &str = "#![no_std]
 #![allow(unused, unreachable_code)]
 fn fragment(mut serial: barepmc::Uart16550, mut table: [u32; 4]) -> Result<(), barepmc::Error> {
-    use barepmc_demo::profiler::PROFILER;
+    use barepmc_demo::{current_cpu, profiler::PROFILER};
+    fn stack_holding(_: usize) -> Option<core::ops::Range<usize>> { None }
     fn sort(_: &mut [u32]) {}
     { FRAGMENT }
     Ok(())
@@ -24,7 +25,7 @@ pub fn is_excerpt(block: &Block) -> bool {
     let example = read(match block.language.as_str() {
         "c" => "firmware/examples/c/kernel.c",
         "rust" => "firmware/examples/rust/src/main.rs",
-        _ => "firmware/examples/rust/Cargo.toml",
+        _ => "firmware/examples/rust/.cargo/config.toml",
     });
     (block.text.lines().map(str::trim))
         .filter(|line| !(line.is_empty() || line.starts_with("//") && line.ends_with(':')))
