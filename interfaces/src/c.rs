@@ -14,6 +14,10 @@ use crate::output;
 const PREFIX: &str = "barepmc_";
 /// Begins the name of a variable that points to a function, which DWARF would otherwise leave out.
 const POINTER_TO: &str = "pointer_to_";
+/// Only the library makes these, and it lends them one at a time, so they may grow.
+const LENT: [&str; 1] = ["barepmc_overflow"];
+/// Room for later fields.
+const RESERVED: &str = "reserved";
 const WIDTHS: [(&str, &str); 2] = [("x86_64", "-m64"), ("i686", "-m32")];
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
@@ -117,7 +121,9 @@ impl<'a> Types<'a> {
             let offset = number(&field, gimli::DW_AT_data_member_location);
             let offset = offset.context("cannot list a bit field")?;
             let line = format!("{name}.{}: {}", self.name(&field), self.spell(&field)?);
-            listing.describe(&line, [format!("{width} at {offset}")]);
+            if self.name(&field) != RESERVED {
+                listing.describe(&line, [format!("{width} at {offset}")]);
+            }
             padding.push(end..offset);
             end = offset + self.size(&field)?;
         }
@@ -157,7 +163,8 @@ impl<'a> Types<'a> {
         }
         for (name, entry) in named(gimli::DW_TAG_structure_type, PREFIX) {
             if !entry.has_attr(gimli::DW_AT_declaration) {
-                let may_grow = sized_calls.contains(&format!("{name} const *"));
+                let may_grow =
+                    LENT.contains(&&*name) || sized_calls.contains(&format!("{name} const *"));
                 self.list_struct(entry, may_grow, width, listing)?;
             }
         }

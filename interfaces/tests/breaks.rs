@@ -136,6 +136,8 @@ const C: &str = "
     typedef struct barepmc_error { uint32_t code; uint64_t value; char text[8]; } barepmc_error;
     struct barepmc_setup { size_t size; void (*call)(int); };
     struct barepmc_probe { void *event; uint32_t flags; };
+    struct barepmc_total { int count; int reserved[2]; };
+    struct barepmc_overflow { int cpu; };
     void barepmc_gone(void);
     barepmc_status barepmc_read(size_t event, struct barepmc_error *error);
     void barepmc_init_sized(const struct barepmc_setup *, const struct barepmc_probe *, size_t);
@@ -159,6 +161,9 @@ fn c() {
         ("{ size_t size;", "{ int first; size_t size;", Some("x86_64 at 0 | i686 at 0")),
         ("(*call)(int)", "(*call)(long)", Some("void (int) *")),
         ("flags;", "flags; uint32_t more;", Some("x86_64 padding 12..16")),
+        ("int reserved[2]", "int more, reserved[2]", Some("barepmc_total => x86_64 size 12")),
+        ("int reserved[2]", "int more, reserved[1]", None),
+        ("int cpu;", "int cpu, more;", None),
         ("flags;", "flags; size_t more;", None),
         ("(int);", "(int); int last;", None),
         ("BAREPMC_BAD }", "BAREPMC_BAD, BAREPMC_NEW }", None),
