@@ -5,6 +5,7 @@ use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::support::bench::{Adapter, Board, Cable, Fault};
@@ -97,7 +98,13 @@ impl Desk {
         };
         let mut board = Board::new(&self.0, "line", command_line);
         let adapter = Adapter::plug_in(&self.0, "ttyUSB0");
-        let _cable = Cable::new(adapter.far_end(), board.connect(), Fault::None);
+        let line = board.connect();
+        // The command waits only seconds for an answer, so let the board boot and speak first.
+        let mut spoken = [PollFd::new(&line, PollFlags::IN)];
+        wait_for("the boot", || {
+            (poll(&mut spoken, Some(&Timespec::default())) == Ok(1)).then_some(())
+        });
+        let _cable = Cable::new(adapter.far_end(), line, Fault::None);
         let mut running = self.0.spawn(self.shell(script).process_group(0));
         if !is_capture {
             return printed(running.wait());
