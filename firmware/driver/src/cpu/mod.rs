@@ -29,7 +29,7 @@ pub(crate) use self::{
     ring::Word,
     run::{Run, Track},
 };
-use crate::{Hardware, PmuInfo, apic::LocalApic, pmu::Configuring, profiler::Env};
+use crate::{Hardware, Kernel, PmuInfo, apic::LocalApic, pmu::Configuring, profiler::Env};
 
 /// Bits of [`Cpu::pending`].
 pub(crate) mod order {
@@ -146,11 +146,16 @@ impl Cpu {
     }
 
     /// Whether it is idle, has left the NMI in which it stopped, and has no other on its way.
-    pub(crate) fn is_at_rest(&self) -> bool {
-        // In this order, since an NMI sets `busy` before it takes the kick.
+    pub(crate) fn is_at_rest<K: Kernel, H: Hardware>(&self, env: &Env<'_, K, H>) -> bool {
+        let is_current = usize::from(self.index) == env.kernel.cpu();
+        let is_outside = || !self.busy.load(Acquire);
+        // In this order, since an NMI is `busy` while it takes a kick, and while it notes or repays
+        // a debt. The current CPU's late NMI cannot overlap the caller.
         self.is_idle()
             && self.pending.load(Acquire) & order::KICKED == 0
-            && !self.busy.load(Acquire)
+            && is_outside()
+            && (is_current || !self.awaits_nmi(env))
+            && is_outside()
     }
 
     /// Whether it has yet to carry out a start or a reading.

@@ -271,7 +271,18 @@ impl Cpu {
         }
     }
 
+    /// Whether an NMI may yet come for a cause that has been handled.
+    pub(super) fn awaits_nmi<K, H: Hardware>(&self, env: &Env<'_, K, H>) -> bool {
+        self.owed_nmis.load(Acquire) > 0 && !self.nmis_are_overdue(env)
+    }
+
     fn forget_overdue_nmis<K, H: Hardware>(&self, env: &Env<'_, K, H>) {
+        if self.nmis_are_overdue(env) {
+            self.owed_nmis.fetch_min(0, Relaxed);
+        }
+    }
+
+    fn nmis_are_overdue<K, H: Hardware>(&self, env: &Env<'_, K, H>) -> bool {
         let is_virtual = self
             .identity
             .get()
@@ -281,13 +292,7 @@ impl Cpu {
         } else {
             LATE_NMI_MS
         };
-        if env
-            .shared
-            .clock
-            .has_passed(patience, self.owed_since.get(), env.hardware.ticks())
-        {
-            self.owed_nmis.fetch_min(0, Relaxed);
-        }
+        (env.shared.clock).has_passed(patience, self.owed_since.get(), env.hardware.ticks())
     }
 }
 

@@ -166,7 +166,9 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
         let _ = env.stop(&mut engine.control);
         // A CPU that has just stopped is still within its NMI, and so within the memory.
         let deadline = env.deadline(CPU_TIMEOUT_MS);
-        while !env.shared.cpus.iter().all(Cpu::is_at_rest) {
+        // Twice round, since a last tick of the timer may be passed on to a CPU that was at rest.
+        let cpus = env.shared.cpus;
+        while !cpus.iter().chain(cpus).all(|cpu| cpu.is_at_rest(&env)) {
             if deadline.has_passed() {
                 return Err(Error::TimedOut);
             }

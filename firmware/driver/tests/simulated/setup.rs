@@ -136,3 +136,25 @@ fn the_clocks_rate_comes_from_cpuid_or_is_unknown() {
         );
     }
 }
+
+/// A CPU that is within its handler when the memory goes back would write to it afterwards.
+#[test]
+fn shutting_down_waits_for_an_nmi_that_another_cpu_has_yet_to_take() {
+    for comes in [true, false] {
+        let machine = Machine::boot(Part::emulated("core2"), 2);
+        machine.profiler.start(&[every(1000)]).unwrap();
+        machine.cpu(1).holds_nmis = true;
+        machine.on(1, || {
+            machine.run(1000);
+            machine.profiler.stop().unwrap();
+        });
+        machine.ticks_per_access.set(MILLISECOND / 10);
+        if comes {
+            machine.schedule(200, |machine| machine.on(1, || machine.release_nmis()));
+        }
+        // SAFETY: the simulation has one thread.
+        unsafe { machine.profiler.shut_down() }.unwrap();
+        assert!(!machine.cancel(), "it did not wait");
+        assert_eq!(machine.cpu(1).handed_back, 0);
+    }
+}
