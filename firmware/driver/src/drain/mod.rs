@@ -187,6 +187,12 @@ impl Drain {
         !all_framed || is_closing || !self.outbox.is_sent() || flush && self.outbox.has_open_frame()
     }
 
+    /// Whether samples must wait for a description. None follows once the stream is closing.
+    #[inline]
+    fn window_is_full(&self) -> bool {
+        self.outbox.bytes_sealed >= WINDOW_BYTES && self.closes_sent == 0
+    }
+
     /// Frames records until there are none, or the pass may send no more.
     #[inline(never)]
     fn send<K: Kernel, H: Hardware>(
@@ -206,7 +212,7 @@ impl Drain {
                     self.held.set(&record);
                 }
             } else if core::mem::take(&mut self.description_is_due)
-                || is_streaming && self.outbox.bytes_sealed >= WINDOW_BYTES
+                || is_streaming && self.window_is_full()
             {
                 self.stacks.next_window();
                 self.cursor = Cursor::new(if control.phase == Phase::Idle {

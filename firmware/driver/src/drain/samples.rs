@@ -2,7 +2,7 @@
 
 use barepmc_wire::{Sample, StackNode};
 
-use super::{BUDGET, Drain, Pass, WINDOW_BYTES};
+use super::{BUDGET, Drain, Pass};
 use crate::{
     Hardware, Kernel,
     control::Control,
@@ -84,7 +84,7 @@ impl Drain {
             self.frame_definitions(sample.stack, pass);
         }
         if pass.records == 0
-            || self.outbox.bytes_sealed >= WINDOW_BYTES
+            || self.window_is_full()
             || !self.outbox.offer(&sample.to_record(), pass)
         {
             return false;

@@ -173,3 +173,29 @@ fn without_an_apic_each_cpu_polls() {
     assert_eq!(host.finish().count(0, 1).unwrap().value, 9);
     assert_eq!(machine.sum(|core| core.nmis), 0);
 }
+
+/// The final counts may be longer than a window, and no description follows them.
+#[test]
+fn a_sample_that_comes_during_a_long_close_does_not_hang_the_pump() {
+    const TASKS: usize = 2000;
+    let machine = Machine::new(vec![Part::emulated("zen"); 2]).booted(SETUP.tasks(TASKS), 0);
+    let (profiler, mut host) = (&machine.profiler, Host::new(&machine));
+    (0..TASKS).for_each(|id| _ = profiler.task_spawned(id as u64, "", Task::NONE));
+    let mut probes = [COUNT_INSTRUCTIONS.per_task(); 5];
+    probes[0] = every(1000);
+    profiler.start(&probes).unwrap();
+    machine.cpu(1).holds_nmis = true;
+    machine.on(1, || machine.run(1000));
+    machine.ticks_per_access.set(5 * MILLISECOND);
+    profiler.stop().unwrap();
+    machine.ticks_per_access.set(1);
+    let has_counts = |host: &Host| {
+        let is_count = |(_, record): &(_, Record)| matches!(record, Record::Count(_));
+        records(&host.received).iter().any(is_count)
+    };
+    while !has_counts(&host) {
+        assert!(host.pump());
+    }
+    machine.on(1, || machine.release_nmis());
+    assert_eq!(host.finish().lossless(0), 1);
+}
