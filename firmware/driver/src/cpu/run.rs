@@ -189,7 +189,12 @@ impl Run {
             let Some(track) = self.tracks.get_mut(position) else {
                 continue;
             };
-            track.has_counter = allocation.add(&track.program, position as u8);
+            // Only a rotation finds the run multiplexed already.
+            track.has_counter = if position < sampled && self.multiplexed {
+                allocation.add_again(&track.program, position as u8)
+            } else {
+                allocation.add(&track.program, position as u8)
+            };
             if !track.has_counter && position < sampled {
                 return Err(track.event);
             }

@@ -38,14 +38,21 @@ impl Allocation {
     #[must_use]
     #[inline(never)]
     pub(crate) fn add(&mut self, program: &Program, owner: u8) -> bool {
+        // Another user's value in the MSR may change with its next turn, so even an equal one clashes.
+        let is_taken = || rolled(self.foreign).any(|select| program.shares_extra_with(select));
+        (program.extra_msr == 0 || !is_taken()) && self.add_again(program, owner)
+    }
+
+    /// As [`Allocation::add`], for an event that has held its auxiliary MSR until now.
+    #[must_use]
+    #[inline(never)]
+    pub(crate) fn add_again(&mut self, program: &Program, owner: u8) -> bool {
         let clashes = |placed: &Placement| {
             let other = &placed.program;
             other.extra_msr == program.extra_msr && other.extra_value != program.extra_value
         };
-        // Another user's value in the MSR may change with its next turn, so even an equal one clashes.
-        let is_taken = || rolled(self.foreign).any(|select| program.shares_extra_with(select));
         if self.placements.is_full()
-            || program.extra_msr != 0 && (self.placements.iter().any(clashes) || is_taken())
+            || program.extra_msr != 0 && self.placements.iter().any(clashes)
         {
             return false;
         }

@@ -84,13 +84,10 @@ impl Program {
 
     /// Whether an event with this code and unit mask reads the same auxiliary MSR as this one.
     pub(super) fn shares_extra_with(&self, select: u16) -> bool {
-        // On Atoms only the unit mask tells the two offcore registers apart.
-        let telling = if self.extra_msr == registers::FRONT_END {
-            0xFF
-        } else {
-            0xFFFF
-        };
-        select != 0 && (select ^ self.select as u16) & telling == 0
+        // From Golden Cove on, two events besides those of code 0xC6 read the front-end register.
+        let reads_front_end = select as u8 == 0xC6 || matches!(select, 0x40AD | 0x04C2);
+        select != 0 && select == self.select as u16
+            || self.extra_msr == registers::FRONT_END && reads_front_end
     }
 }
 

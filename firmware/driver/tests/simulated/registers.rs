@@ -236,6 +236,36 @@ fn two_users_do_not_share_an_offcore_register() {
     assert_eq!(machine.msr(0x1A6), 2);
 }
 
+fn golden_cove() -> Part {
+    Part::intel(0x8_06F8, [0x0730_0403, 0, 0, 0x0603]).registers(0x3F1..=0x3F7)
+}
+
+#[test]
+fn every_event_that_reads_the_front_end_register_keeps_others_from_it() {
+    let selects = [0x01C6, 0x03C6, 0x40AD, 0x04C2];
+    let machine = Machine::new([golden_cove()]);
+    for first in selects {
+        let _held = machine.open([Event::raw(first).extra(0x3F7, 1)]).unwrap();
+        for second in selects {
+            let refusal = machine.open([Event::raw(second).extra(0x3F7, 8)]).err();
+            assert_eq!(refusal, Some(Error::NoCounterFree { event: 0 }));
+        }
+    }
+}
+
+#[test]
+fn a_sampled_event_keeps_its_offcore_register_while_others_take_turns() {
+    let machine = Machine::boot(nehalem(), 1);
+    let mut probes = [Probe::count(Event::BRANCHES.on_counters(0b10)); 3];
+    probes[0] = Probe::sample(Event::raw(0x01B7).extra(0x1A6, 1));
+    machine.profiler.start(&probes).unwrap();
+    let _reader = machine.open([Event::raw(0x01B7)]).unwrap();
+    let held = machine.detect().held;
+    machine.idle(3 * MILLISECOND);
+    Host::new(&machine).pump();
+    assert_eq!(machine.detect().held, held);
+}
+
 #[test]
 fn erratum_aak100_runs_its_sequence_only_on_idle_hardware() {
     let writes = |part| {
