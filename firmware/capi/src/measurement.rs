@@ -71,6 +71,7 @@ pub struct barepmc_probe {
 }
 
 /// The rest of a measurement. Per-task probes select all tasks unless some are named here.
+/// Naming or logging tasks is refused unless some probe has `BAREPMC_PER_TASK`.
 #[repr(C)]
 pub struct barepmc_options {
     /// Selects every task with this name, now or later.

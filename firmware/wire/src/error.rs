@@ -59,7 +59,8 @@ pub enum Error {
     NoHost,
     /// A count was asked for at a position past the measurement's last event.
     NoSuchProbe,
-    /// A task's count was asked for, but the event is not counted for that task.
+    /// A task's count was asked for, but the event is not counted for that task. Or tasks were
+    /// chosen, but no event is per task.
     TaskNotSelected,
     /// More than [`MAX_TASK_IDS`] tasks were selected by id.
     TooManyTaskIds,

@@ -74,6 +74,12 @@ impl Plan {
                 .or(Err(Error::EventCount))?;
             *self.callbacks.get_mut(position).ok_or(Error::EventCount)? = probe.callback;
         }
+        let concerns_tasks = !measurement.task_ids.is_empty()
+            || measurement.task_name.is_some()
+            || self.settings.log_switches;
+        if concerns_tasks && !self.is_per_task() {
+            return Err(Error::TaskNotSelected);
+        }
         self.selection
             .ids
             .extend_from_slice(measurement.task_ids)

@@ -354,3 +354,21 @@ fn an_id_chooses_a_later_task_until_the_kernel_is_at_work() {
     profiler.wait_for_host(&mut host, 1).unwrap();
     count_later(8);
 }
+
+/// Otherwise every task's events would pass for those of the chosen ones.
+#[test]
+fn tasks_cannot_be_chosen_for_probes_that_are_not_per_task() {
+    let machine = Machine::boot(Part::emulated("core2"), 1);
+    spawn(&machine, ["only"]);
+    let all = Measurement::new(&[COUNT_INSTRUCTIONS]);
+    for chosen in [
+        all.task_name("only"),
+        all.task_ids(&[100]),
+        all.log_switches(),
+    ] {
+        assert_eq!(
+            machine.profiler.start_measurement(&chosen),
+            Err(Error::TaskNotSelected)
+        );
+    }
+}
