@@ -295,6 +295,7 @@ typedef struct barepmc_probe {
 } barepmc_probe;
 
 // The rest of a measurement. Per-task probes select all tasks unless some are named here.
+// Naming or logging tasks is refused unless some probe has `BAREPMC_PER_TASK`.
 typedef struct barepmc_options {
   // Selects every task with this name, now or later.
   const char *task_name;
@@ -315,8 +316,8 @@ typedef struct barepmc_region {
 } barepmc_region;
 
 // What the kernel tells the driver once. Zero is every field's default, and only `memory` is needed.
-// The line is either `port` or `send`. The last five functions are called in NMIs, and must not
-// lock, fault or touch FPU or SSE state.
+// The line is either `port` or `send`. The functions from `cpu` to `after_nmi` are called in NMIs,
+// and must not lock, fault, touch FPU or SSE state, or call the driver.
 typedef struct barepmc_setup {
   // Memory that is the driver's from now on, mapped in every address space.
   void *memory;

@@ -27,8 +27,8 @@ pub const BAREPMC_RTC_TIMER: u32 = 0x8;
 pub const BAREPMC_TIMER_PIN: u32 = 0x10;
 
 /// What the kernel tells the driver once. Zero is every field's default, and only `memory` is needed.
-/// The line is either `port` or `send`. The last five functions are called in NMIs, and must not
-/// lock, fault or touch FPU or SSE state.
+/// The line is either `port` or `send`. The functions from `cpu` to `after_nmi` are called in NMIs,
+/// and must not lock, fault, touch FPU or SSE state, or call the driver.
 #[repr(C)]
 pub struct barepmc_setup {
     /// Memory that is the driver's from now on, mapped in every address space.

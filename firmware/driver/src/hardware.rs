@@ -13,7 +13,7 @@ use volatile::VolatilePtr;
 /// # Safety
 ///
 /// Each method must act as its instruction does. All but [`Hardware::probe_msr`] are called in
-/// NMIs, so they must not lock, fault or panic.
+/// NMIs, so they must not lock, fault, panic, touch FPU state or call the profiler.
 pub unsafe trait Hardware {
     /// CPUID, with EAX, ECX and EDX as given. Returns EAX, EBX, ECX and EDX.
     #[inline]

@@ -7,8 +7,8 @@ use core::ops::Range;
 ///
 /// # Safety
 ///
-/// Every method is called in NMIs, at any instruction of the kernel. None may lock, fault, panic or
-/// touch FPU state, and each must keep the promise in its own description.
+/// Every method is called in NMIs, at any instruction of the kernel. None may lock, fault, panic,
+/// touch FPU state or call the profiler, and each must keep the promise in its own description.
 pub unsafe trait Kernel: Sync {
     /// The index of the CPU that calls this: constant for each CPU, and different for each.
     #[inline]
@@ -17,7 +17,8 @@ pub unsafe trait Kernel: Sync {
     }
 
     /// The stack of that privilege which holds `address`. All of it must be readable now, without
-    /// a fault, which under SMAP no user stack is. Call chains are read only within such bounds, or through [`Kernel::read_word`].
+    /// a fault, which under SMAP no user stack is. Call chains are read only within such bounds, or
+    /// through [`Kernel::read_word`].
     #[inline]
     fn stack(&self, address: usize, privilege: Privilege) -> Option<Range<usize>> {
         let _ = (address, privilege);
@@ -108,7 +109,8 @@ pub trait Line {
 /// # Safety
 ///
 /// [`NmiTimer::acknowledge`] is called in NMIs, at any instruction of the kernel or of the other
-/// methods, and while those run on another CPU. It must not lock, fault, panic or touch FPU state.
+/// methods, and while those run on another CPU. It must not lock, fault, panic, touch FPU state or
+/// call the profiler.
 pub unsafe trait NmiTimer: Sync {
     /// The period that the timer can give which is nearest to `nanoseconds`.
     fn nearest_period(&self, nanoseconds: u32) -> u32;

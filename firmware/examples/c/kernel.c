@@ -12,7 +12,8 @@ static void start_profiler(void)
         .memory = memory, .memory_size = sizeof memory,
         .stacks = stack, .stacks_size = stack_top - stack,
         .local_apic = 0xFEE00000,
-        .io_apic = 0xFEC00000, .flags = BAREPMC_PIT_TIMER, // Used only if there is no PMU.
+        // Only for a CPU with no PMU. A kernel that uses the PIT takes BAREPMC_RTC_TIMER.
+        .io_apic = 0xFEC00000, .flags = BAREPMC_PIT_TIMER,
         .port = BAREPMC_COM1, .baud = 115200,
     };
     barepmc_error error;

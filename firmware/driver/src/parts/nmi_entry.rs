@@ -32,6 +32,7 @@
 ///
 /// The bare-metal targets use no vector register. Where an x86_64 target has SSE, the stub saves
 /// that state too, so CR0.TS must stay clear. A kernel with AVX, or with SSE on i686, needs its own stub.
+/// An i686 target must have `+soft-float`, or the compiler moves 64-bit atomics through the x87.
 #[macro_export]
 macro_rules! nmi_entry {
     ($(#[$attribute:meta])* $visibility:vis $name:ident, $handler:expr $(,)?) => {
