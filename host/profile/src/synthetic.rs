@@ -30,6 +30,7 @@ pub struct Builder {
     pub hello: Hello,
     pub model: Cpu,
     pub source: Source,
+    pub selects_tasks: bool,
     pub events: Vec<EventConfig>,
     pub images: Vec<Image>,
     pub tasks: BTreeMap<u32, Task>,
@@ -98,6 +99,7 @@ impl Builder {
                 can_sample: true,
             },
             source: Source::Emulated,
+            selects_tasks: false,
             events: Vec::new(),
             images: Vec::new(),
             tasks: BTreeMap::new(),
@@ -321,7 +323,7 @@ impl Builder {
                 events: self.events.len() as u8,
                 started: Self::STARTED,
                 maskable: false,
-                selects_tasks: false,
+                selects_tasks: self.selects_tasks,
             }));
         }
         records.extend(

@@ -84,11 +84,12 @@ fn a_reboot_whose_first_frame_is_lost_does_not_inherit_stack_ids() {
 
 #[test]
 fn other_kernels_and_events_are_never_mixed() {
-    let changes: [fn(&mut Builder); 4] = [
+    let changes: [fn(&mut Builder); 5] = [
         |other| other.hello.code_anchor = 0x1000,
         |other| other.events[0].period = 7,
         |other| other.events[0].select = 0xC4,
         |other| other.model.model = 26,
+        |other| other.selects_tasks = true,
     ];
     for change in changes {
         let file = [boot(1, 5, |_| {}), boot(2, 6, change)].concat();
