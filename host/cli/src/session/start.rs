@@ -108,7 +108,7 @@ impl Starter<'_> {
         let can_send = self.link.target.can_send;
         let mut describe = self.link.begin(Request::Describe);
         let mut tries_before_frame = 0;
-        let mut announced = false;
+        let (mut announced, mut may_have_typed) = (false, false);
         loop {
             let heard = &self.link.heard;
             if heard.first_frame.is_none() {
@@ -116,6 +116,7 @@ impl Starter<'_> {
             }
             if can_send && !self.may_be_in_loader(start) {
                 self.link.press(&mut describe);
+                may_have_typed |= self.link.heard.menu.first_seen.is_none();
             }
             self.link.poll()?;
 
@@ -144,6 +145,12 @@ impl Starter<'_> {
                 bail!(
                     "interrupted before the measurement began: {}",
                     self.silence()
+                );
+            }
+            if heard.menu.stands_still() && std::mem::take(&mut may_have_typed) {
+                term::warn(
+                    "a boot menu stands still, and may have taken earlier requests for key presses\n\
+                     help: boot again, and start the tool once the menu counts down or the kernel runs",
                 );
             }
             if !announced && start.elapsed() > SLOW_TO_ANSWER {
