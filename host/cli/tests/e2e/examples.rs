@@ -125,7 +125,7 @@ fn the_rust_example_is_profiled_from_its_disk_image() {
     take_built(&sandbox, "rust.img", "disk.img");
     const ET_DYN: u8 = 3;
     assert_eq!(fs::read(sandbox.path("kernel")).unwrap()[16], ET_DYN);
-    let target = "--cpu corei7 --qemu disk.img --elf kernel";
+    let target = "--cpu corei7 --qemu disk.img --wait 240 --elf kernel";
     assert_example_profile(&sandbox, target, 200_000.0);
 }
 

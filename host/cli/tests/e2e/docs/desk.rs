@@ -64,6 +64,8 @@ impl Desk {
         vet(command)?;
         self.provide(command)?;
         let script = command.replace(FORWARD, "hostfwd=tcp:127.0.0.1:0-:80");
+        // Its boot loader takes seconds of CPU time, which on a busy machine can be over a minute.
+        let script = script.replace("--qemu disk.img", "--wait 240 --qemu disk.img");
         let result = match script.contains(PORT) {
             true => self.run_with_board(&script.replace(PORT, "ttyUSB0")),
             false => printed(self.0.spawn(&mut self.shell(&script)).wait()),
