@@ -11,7 +11,7 @@ use barepmc_profile::internal::{EventProfile, Profile};
 use serde_json::{Value, json};
 
 use crate::reading::{self, Naming, Selection, Symbols};
-use crate::term;
+use crate::{exit, term};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -76,6 +76,14 @@ fn load(file: &Path, symbols: &Symbols, selection: &Selection) -> anyhow::Result
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
+    // A table that nobody asked for makes way for a flame graph on standard output.
+    let table_path = (args.output.as_deref()).or(args.json.then_some(Path::new("-")));
+    if table_path.is_some() && table_path == args.flamegraph.as_deref() {
+        return Err(exit::usage(
+            "the flame graph and the table cannot go to the same place\n\
+             help: give --flamegraph a path of its own",
+        ));
+    }
     let mut old_symbols = args.symbols.clone();
     if !args.old_elfs.is_empty() {
         old_symbols.elfs.clone_from(&args.old_elfs);

@@ -10,7 +10,7 @@ use anyhow::anyhow;
 use barepmc_profile::internal::analysis::{Detail, Group, Inlining, View};
 use barepmc_profile::internal::{Profile, SymbolOptions, Symbolizer, recording};
 
-pub use output::write_to;
+pub use output::{create, is_descriptor, write_to};
 pub use selection::{Selection, no_such_task};
 
 use crate::term;

@@ -32,10 +32,24 @@ pub fn write_to(
         write(&mut out).and_then(|()| out.flush())
     };
     let written = match existing.filter(|existing| existing.is_file()) {
-        Some(existing) => replace(&existing, fill),
-        None => File::create(path).and_then(|file| fill(&file)),
+        Some(existing) if !is_descriptor(path) => replace(&existing, fill),
+        _ => create(path).and_then(|file| fill(&file)),
     };
     written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Whether `path` names a stream that the tool was started with. A file behind it is the shell's.
+pub fn is_descriptor(path: &Path) -> bool {
+    let names = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"];
+    names.iter().any(|name| path.starts_with(name))
+}
+
+/// As [`File::create`], but what a [descriptor](is_descriptor) holds is added to.
+pub fn create(path: &Path) -> io::Result<File> {
+    match is_descriptor(path) {
+        true => File::options().append(true).open(path),
+        false => File::create(path),
+    }
 }
 
 fn replace(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 
-use crate::{exit, target, term};
+use crate::{exit, reading, target, term};
 
 /// A listener that takes nothing for this long has gone.
 const SEND_LIMIT: Duration = Duration::from_secs(30);
@@ -131,16 +131,13 @@ fn check_writable(path: &Path) -> anyhow::Result<()> {
 }
 
 fn replace(path: &Path) -> io::Result<File> {
-    if fs::metadata(path).is_ok_and(|found| found.is_file() && found.len() > 0) {
-        // A link stays, and what it leads to is kept. The file behind /dev/stdout is the shell's.
-        let is_stream =
-            path.starts_with("/dev") && path.is_symlink() || path.starts_with("/dev/fd");
-        if !is_stream {
-            let earlier = path.canonicalize()?;
-            fs::rename(&earlier, earlier.with_added_extension("old"))?;
-        }
+    let has_content = fs::metadata(path).is_ok_and(|found| found.is_file() && found.len() > 0);
+    if has_content && !reading::is_descriptor(path) {
+        // A link stays, and what it leads to is kept.
+        let earlier = path.canonicalize()?;
+        fs::rename(&earlier, earlier.with_added_extension("old"))?;
     }
-    File::create(path)
+    reading::create(path)
 }
 
 #[cfg(test)]

@@ -159,7 +159,7 @@ fn a_task_is_sampled_by_its_id() {
     let expected = logged_count(&sandbox, "out") / 100_003.0;
     assert_near("the samples of `small`", samples, expected, 1.0);
     assert_eq!(Report::of(&sandbox, "out -t small").samples(), samples);
-    pmcstat(&sandbox, "-R out -i 2 -T").prints("user_work");
+    pmcstat(&sandbox, "-R out -i 0x2 -T").prints("user_work");
     pmcstat(&sandbox, "-R out -i 1 -T").exits(1);
 }
 

@@ -6,7 +6,6 @@ mod measure;
 mod replay;
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
@@ -15,7 +14,7 @@ use std::time::Duration;
 use anyhow::Context;
 
 use super::list;
-use crate::reading::Selection;
+use crate::reading::{self, Selection};
 use crate::target::TargetOptions;
 use crate::{exit, term, values};
 use convert::Conversions;
@@ -38,7 +37,7 @@ pub struct Args {
     #[arg(short = 't', value_name = "TASK")]
     tasks: Vec<String>,
     /// Keep only the task with this id
-    #[arg(short = 'i', value_name = "ID")]
+    #[arg(short = 'i', value_name = "ID", value_parser = task_id)]
     thread: Option<u64>,
     /// The time between rows of counts, or refreshes of -T
     #[arg(short = 'w', value_name = "SECONDS", default_value = "5", value_parser = values::seconds)]
@@ -94,6 +93,10 @@ fn parse_as<T: clap::Args>(
     parsed.map_err(|error| exit::usage(error.to_string().trim_start_matches("error: ").trim_end()))
 }
 
+fn task_id(text: &str) -> Result<u64, &'static str> {
+    values::task_id(text).ok_or("write a task's id, as in 31 or 0x1f; -t takes names")
+}
+
 pub fn run(args: Args) -> anyhow::Result<()> {
     let lists = args.list || !args.described.is_empty();
     if (lists || args.replay.is_some()) && !args.counters.list.is_empty() {
@@ -140,7 +143,7 @@ impl Args {
                 "{name} is in use, so it cannot be the output\nhelp: give -o another path"
             )));
         }
-        let file = File::create(path).with_context(|| format!("cannot write {name}"))?;
+        let file = reading::create(path).with_context(|| format!("cannot write {name}"))?;
         // SAFETY: both descriptors are open, and stay so.
         if unsafe { libc::dup2(file.as_raw_fd(), libc::STDOUT_FILENO) } < 0 {
             return Err(io::Error::last_os_error()).context(format!("cannot write {name}"));

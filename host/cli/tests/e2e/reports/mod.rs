@@ -280,6 +280,19 @@ fn annotate_gives_each_line_and_instruction_its_share() {
 }
 
 #[test]
+fn a_log_behind_dev_stdout_keeps_what_it_has() {
+    let known = Known::recorded();
+    for words in ["report", "pmcstat -R barepmc.data -T"] {
+        let mut shell = known.sandbox.program("sh");
+        let script = format!("echo before >log; (\"$0\" {words} -o /dev/stdout; echo after) >>log");
+        shell.args(["-c", &script]).arg(crate::support::tool());
+        known.sandbox.spawn(&mut shell).wait().succeeds();
+        let result = known.sandbox.run(words).succeeds().stdout;
+        assert_eq!(known.read("log"), format!("before\n{result}after\n"));
+    }
+}
+
+#[test]
 fn diff_compares_events_whatever_the_periods() {
     let known = Known::kernel("-m64");
     let [hot, helper] = ["from_start in_hot", "from_start in_helper"].map(|it| known.chain(it));
@@ -310,6 +323,10 @@ fn diff_compares_events_whatever_the_periods() {
     );
     known.run("diff old new -o table").succeeds();
     assert_eq!(known.read("table"), text);
+    for both in ["table -o table", "- -o -", "- --json"] {
+        let words = format!("diff old new --flamegraph {both}");
+        known.run(&words).exits(2).says("the same place");
+    }
     // One sample shows nothing, however far its share lies from the other run's.
     known.save("brief", known.stream(1000).sample(&hot, 1));
     let brief = known.run("diff old brief --normalize").succeeds().stdout;
