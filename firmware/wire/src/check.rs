@@ -1,5 +1,4 @@
 //! The self-test's exchange. It is plain text, so that a person at a terminal can take either end.
-//! These items serve the driver and the tool, and are outside the crate's promised interface.
 //!
 //! A report is a [`BEGIN`] line, findings, and an [`END`] line that closes with their [`Checksum`]
 //! in hexadecimal. A finding is `STATUS [cpu N] [counter NAME] TEST: DETAIL`, and a failure goes on

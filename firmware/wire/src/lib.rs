@@ -1,12 +1,14 @@
 //! The stream between a kernel and the `barepmc` host tool, defined once for both ends.
 //!
-//! The kernel sends [`Record`]s and the host sends [`Request`]s. Both travel in [`frame`]s,
-//! encoded with postcard. Enum variants and fields are encoded by position, so their order is
-//! part of the format that [`VERSION`] names. The structs mirror that format, and so never gain a
-//! field. A later version adds types and variants beside them.
+//! The items shown here are promised, and the driver re-exports those that a kernel meets. The
+//! records, requests and frames are hidden: their bytes are promised, as the manual's page on the
+//! stream gives them, but not their Rust types. To read a stream, use `barepmc-profile`.
 #![no_std]
 #![forbid(unsafe_code)]
 
+// Postcard encodes variants and fields by position, so their order is part of the format.
+
+#[doc(hidden)]
 pub mod armor;
 #[doc(hidden)]
 pub mod check;
@@ -14,22 +16,31 @@ mod compact;
 mod cpu;
 mod error;
 mod event;
+#[doc(hidden)]
 pub mod frame;
+mod name;
 mod record;
 mod request;
 mod sample;
 mod stack;
 
-pub use cpu::{CoreKind, Cpu, NoPmu, Scheme, Source, Vendor};
-pub use error::Error;
-pub use event::{Code, CpuSet, EventConfig, Mode};
-pub use record::{
-    Count, CpuStatus, Hello, Image, Measurement, NoteKey, Record, Region, Slice, Status, Tally,
-    Task,
+#[doc(hidden)]
+pub use self::{
+    cpu::{CoreKind, Cpu, Source, Vendor},
+    event::{Code, CpuSet, EventConfig, Mode},
+    name::{BuildId, Name, TaskName, truncated},
+    record::{
+        Count, CpuStatus, Hello, Image, Measurement, NoteKey, Record, Region, Slice, Status, Tally,
+        Task,
+    },
+    request::{Request, Start, Transition},
+    sample::Sample,
+    stack::{NodeKind, StackNode, WalkEnd},
 };
-pub use request::{Request, Start, Transition};
-pub use sample::Sample;
-pub use stack::{NodeKind, StackNode, WalkEnd};
+pub use self::{
+    cpu::{NoPmu, Scheme},
+    error::Error,
+};
 
 /// The format version, which opens every frame.
 pub const VERSION: u8 = 1;
@@ -46,22 +57,5 @@ pub const MAX_TRANSITIONS: usize = 256;
 pub const MAX_DEPTH: usize = 128;
 /// The sampling period of a hardware event that names none.
 pub const DEFAULT_PERIOD: u32 = 65_536;
-/// The sampling period of [`Code::Time`] when none is named, in nanoseconds.
+/// The sampling period of time when none is named, in nanoseconds.
 pub const DEFAULT_TIME_PERIOD: u32 = 1_000_000;
-
-/// The name of an event, an image or a region.
-pub type Name = heapless::String<64, u8>;
-/// The name of a task.
-pub type TaskName = heapless::String<32, u8>;
-/// The contents of an ELF's GNU build-id note. Empty when unknown.
-pub type BuildId = heapless::Vec<u8, 32, u8>;
-
-/// As many whole characters of `text` as fit.
-pub fn truncated<const N: usize>(text: &str) -> heapless::String<N, u8> {
-    let mut name = heapless::String::new();
-    if let Some(start) = text.get(..text.floor_char_boundary(N)) {
-        // Cannot fail: `start` is at most N bytes long.
-        let _ = name.push_str(start);
-    }
-    name
-}
