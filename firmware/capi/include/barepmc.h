@@ -145,6 +145,8 @@ enum barepmc_status
   BAREPMC_TASK_NOT_SELECTED = 29,
   // More than 16 tasks were selected by id.
   BAREPMC_TOO_MANY_TASK_IDS = 30,
+  // `tsc_hz` is too low to be in hertz.
+  BAREPMC_CLOCK_TOO_SLOW = 31,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L

@@ -73,6 +73,8 @@ pub enum barepmc_status {
     BAREPMC_TASK_NOT_SELECTED = 29,
     /// More than 16 tasks were selected by id.
     BAREPMC_TOO_MANY_TASK_IDS = 30,
+    /// `tsc_hz` is too low to be in hertz.
+    BAREPMC_CLOCK_TOO_SLOW = 31,
 }
 
 /// The particulars of a refusal. A function that takes one fills it in if it fails, and accepts NULL.
@@ -144,6 +146,7 @@ impl Failure {
             Error::NoSuchProbe => (BAREPMC_NO_SUCH_PROBE, 0),
             Error::TaskNotSelected => (BAREPMC_TASK_NOT_SELECTED, 0),
             Error::TooManyTaskIds => (BAREPMC_TOO_MANY_TASK_IDS, 0),
+            Error::ClockTooSlow => (BAREPMC_CLOCK_TOO_SLOW, 0),
             _ => (BAREPMC_REFUSED, 0),
         }
     }

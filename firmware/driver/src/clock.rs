@@ -5,6 +5,9 @@ use crate::{Hardware, hardware, rolled};
 /// The frequency of the 8254 timer.
 pub(crate) const PIT_HZ: u64 = 1_193_182;
 
+/// No time-stamp counter is slower, and no rate that is given in kHz is faster.
+pub(crate) const MIN_HZ: u64 = 10_000_000;
+
 /// Converts times to clock ticks.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Clock {

@@ -115,8 +115,8 @@ impl Setup {
         }
     }
 
-    /// The rate of the time-stamp counter. Without it, `init` asks CPUID, or else spends 10 ms
-    /// measuring it against the PIT's speaker channel.
+    /// The rate of the time-stamp counter, 10 MHz or more. Without it, `init` asks CPUID, or else
+    /// spends 10 ms measuring it against the PIT's speaker channel.
     pub const fn tsc_hz(self, rate: u64) -> Self {
         Self {
             tsc_hz: Some(rate),

@@ -64,6 +64,8 @@ pub enum Error {
     TaskNotSelected,
     /// More than [`MAX_TASK_IDS`] tasks were selected by id.
     TooManyTaskIds,
+    /// The clock's rate is too low to be in hertz.
+    ClockTooSlow,
 }
 
 impl Error {
@@ -109,6 +111,7 @@ impl fmt::Display for Error {
             Self::NoSuchProbe => f.write_str("the measurement has no probe at that position; they count from 0"),
             Self::TaskNotSelected => f.write_str("the event is not counted for that task; make the probe per task, and select the task"),
             Self::TooManyTaskIds => write!(f, "more than {MAX_TASK_IDS} task ids were given; select by name instead"),
+            Self::ClockTooSlow => f.write_str("tsc_hz is below 10 MHz; give it in hertz, not in kHz or MHz"),
             Self::BadRequest => f.write_str("the request was incomplete or not understood; send it again"),
             Self::TimedOut => f.write_str("the line or a CPU did not respond in time; check the cable and the NMI handler"),
         }

@@ -22,6 +22,7 @@
 ///   the kernel's GS is loaded, so the stub tests the GS base instead, which must be negative for
 ///   the kernel and never for user code. If user code may set it with WRGSBASE, the handler and
 ///   [`Kernel`](crate::Kernel) must not rely on GS.
+/// - A kernel that tracks indirect branches (IBT) needs its own stub, since this has no ENDBR.
 ///
 /// The stub suits any vector that has no error code, such as a timer's that calls
 /// [`Profiler::timer_tick`](crate::Profiler::timer_tick). Attributes may precede `$name`.

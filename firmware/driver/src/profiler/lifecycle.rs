@@ -65,6 +65,9 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
                 cpu: setup.cpus.saturating_sub(1) as u16,
             });
         }
+        if let Some(1..clock::MIN_HZ) = setup.tsc_hz {
+            return Err(Error::ClockTooSlow);
+        }
         let needed = setup.minimum_bytes();
         let too_little = Error::TooLittleMemory {
             needed: needed.try_into().unwrap_or(u32::MAX),

@@ -32,6 +32,16 @@ fn every_size_of_memory_from_the_minimum_is_enough() {
 }
 
 #[test]
+fn a_clock_rate_in_the_wrong_unit_is_refused() {
+    let init = |rate| Machine::new([Part::emulated("p6")]).init(SETUP.tsc_hz(rate), 0, 1 << 20);
+    let [mhz, khz, pentium] = [3_000, 5_800_000, 60_000_000].map(init);
+    assert_eq!(
+        [mhz, khz, pentium],
+        [Err(Error::ClockTooSlow), Err(Error::ClockTooSlow), Ok(())]
+    );
+}
+
+#[test]
 fn calls_out_of_order_are_refused_or_do_nothing() {
     let machine = Machine::new(vec![Part::emulated("core2"); 2]);
     let profiler = &machine.profiler;
