@@ -336,7 +336,7 @@ impl Session {
         let exit = self.link.target.finish(patience);
         if !self.recording().is_some_and(Recording::ended) && self.link.heard.closed {
             match exit {
-                Some(exit) => term::warn(format!("{exit} in mid-measurement")),
+                Some(exit) => term::warn(format!("in mid-measurement, {exit}")),
                 None => term::warn(format!(
                     "{} closed in mid-measurement",
                     self.link.target.name

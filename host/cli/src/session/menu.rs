@@ -58,12 +58,6 @@ impl Menu {
         self.is_up_at(Instant::now())
     }
 
-    /// Whether it is up, and not counting down.
-    pub fn stands_still(&self) -> bool {
-        let is_old = |last: Instant| last.elapsed() > 2 * REDRAW;
-        self.is_up() && self.last_seen.is_some_and(is_old)
-    }
-
     fn is_up_at(&self, now: Instant) -> bool {
         let limit = if self.scrolled { REDRAW } else { LONGEST_STILL };
         self.last_seen.is_some_and(|last| now - last < limit)

@@ -103,6 +103,15 @@ impl Starter<'_> {
         }
     }
 
+    /// Whether a menu has had time to read what a hypervisor's socket kept, and no kernel has spoken.
+    fn is_stuck_after_menu(&self) -> bool {
+        let Link { target, heard, .. } = &*self.link;
+        let is_old = |seen: Instant| seen.elapsed() > SLOW_TO_ANSWER;
+        target.kind == Kind::Socket
+            && heard.first_frame.is_none()
+            && heard.menu.first_seen.is_some_and(is_old)
+    }
+
     fn greet(&mut self, may_listen: bool) -> anyhow::Result<Greeting> {
         let start = Instant::now();
         let can_send = self.link.target.can_send;
@@ -147,10 +156,10 @@ impl Starter<'_> {
                     self.silence()
                 );
             }
-            if heard.menu.stands_still() && std::mem::take(&mut may_have_typed) {
+            if self.is_stuck_after_menu() && std::mem::take(&mut may_have_typed) {
                 term::warn(
-                    "a boot menu stands still, and may have taken earlier requests for key presses\n\
-                     help: boot again, and start the tool once the menu counts down or the kernel runs",
+                    "a boot menu came after the first requests, and may take them for key presses\n\
+                     help: if no kernel boots, boot again, and start the tool once the menu counts down",
                 );
             }
             if !announced && start.elapsed() > SLOW_TO_ANSWER {

@@ -71,7 +71,7 @@ impl fmt::Display for GuestExit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Stopped => f.write_str("QEMU was stopped"),
-            Self::Reset => f.write_str("the kernel powered off or reset, as a triple fault does"),
+            Self::Reset => f.write_str("the kernel powered off or reset (as a triple fault does)"),
             Self::Wrote(value) => write!(f, "the kernel exited with {value:#x}"),
             Self::PmuFault => {
                 f.write_str("the kernel made a PMU access that faults on the real CPU")

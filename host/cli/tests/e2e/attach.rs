@@ -117,15 +117,16 @@ fn nothing_is_typed_into_a_boot_menu() {
 }
 
 #[test]
-fn a_menu_that_came_after_a_request_and_stands_still_is_pointed_out() {
+fn a_menu_that_came_after_a_request_is_pointed_out() {
     let sandbox = Sandbox::new();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let words = format!("--tcp {}", listener.local_addr().unwrap());
     let mut tool = sandbox.spawn(&mut record(&sandbox, &words));
     let mut line = listener.accept().unwrap().0;
     line.read_exact(&mut [0]).unwrap();
-    write!(line, "\x1b[5;3H*kernel\x1b[5;78H").unwrap();
-    tool.wait_for_text("a boot menu stands still");
+    // A `c` among the requests opens GRUB's command line.
+    write!(line, "\x1b[5;3H*kernel\x1b[5;78H\r\ngrub> ").unwrap();
+    tool.wait_for_text("may take them for key presses");
 }
 
 #[test]
