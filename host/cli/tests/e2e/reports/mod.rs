@@ -17,6 +17,11 @@ fn assert_holds(text: &str, expected: &str) {
     assert!(squeezed(text).contains(&squeezed(expected)), "{text}");
 }
 
+fn first_event(known: &Known, options: &str) -> Value {
+    let report = known.run(&format!("report --json {options}"));
+    report.succeeds().json()["events"][0].take()
+}
+
 #[test]
 fn the_table_counts_own_and_total_samples_and_recursion_once() {
     let known = Known::recorded();
@@ -56,11 +61,7 @@ fn the_table_counts_own_and_total_samples_and_recursion_once() {
 fn samples_can_be_charged_to_lines_addresses_offsets_and_images() {
     let known = Known::recorded();
     let first = |options: &str| {
-        let report = known
-            .run(&format!("report --json {options}"))
-            .succeeds()
-            .json();
-        let row = &report["events"][0]["functions"][0];
+        let row = &first_event(&known, options)["functions"][0];
         format!("{} {}", row["self"], row["name"].as_str().unwrap())
     };
     let [start, address] = known.chain("hot in_hot")[..] else {
@@ -158,13 +159,7 @@ fn trees_follow_callers_and_callees_within_their_limits() {
 #[test]
 fn filters_and_groups_pick_out_the_right_samples() {
     let known = Known::recorded();
-    let event = |options: &str| {
-        let report = known
-            .run(&format!("report --json {options}"))
-            .succeeds()
-            .json();
-        report["events"][0].clone()
-    };
+    let event = |options: &str| first_event(&known, options);
     for (options, samples) in [
         ("-e cycles", 120),
         ("--cpus 1-3", 400),
