@@ -8,7 +8,10 @@ use barepmc_wire::{NoPmu, Scheme};
 
 use super::{SelfTest, cause, counter, report::Report};
 use crate::{
-    Hardware, Native, PmuInfo, apic::LocalApic, hardware::InterruptsOff, pmu::registers::bits,
+    Native, PmuInfo,
+    apic::LocalApic,
+    hardware::{self, InterruptsOff},
+    pmu::registers::bits,
 };
 
 /// The current CPU. Holding one is proof of being in ring 0 on it.
@@ -114,10 +117,7 @@ impl<'a> Cpu<'a> {
         let pmu = self.claimed.pmu.name();
         report.info("pmu", format_args!("{pmu}, with {registers} registers"));
         if let Scheme::Intel(version) = scheme {
-            let [a, b, c, d] = match Native.cpuid(0, 0, 0)[0] {
-                0xA.. => Native.cpuid(0xA, 0, 0),
-                _ => [0; 4],
-            };
+            let [a, b, c, d] = hardware::leaf(&Native, 0xA, 0);
             let detail = format_args!("{version}; leaf 0xA is {a:08x} {b:08x} {c:08x} {d:08x}");
             report.info("version", detail);
         }

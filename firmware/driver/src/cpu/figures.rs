@@ -40,6 +40,11 @@ pub(crate) struct Results {
 }
 
 impl Results {
+    /// The value, enabled and waited, as a task's `Account` gives them.
+    pub(crate) fn totals(&self) -> (u64, u64, u64) {
+        (self.value.get(), self.enabled.get(), self.waited.get())
+    }
+
     pub(super) fn clear(&self) {
         let Self {
             value,

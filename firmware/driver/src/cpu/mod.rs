@@ -29,7 +29,7 @@ pub(crate) use self::{
     ring::Word,
     run::{Run, Track},
 };
-use crate::{Hardware, Kernel, PmuInfo, apic::LocalApic, pmu::Configuring, profiler::Env};
+use crate::{Hardware, Kernel, PmuInfo, apic::LocalApic, pmu::Configuring, profiler::Env, rolled};
 
 /// Bits of [`Cpu::pending`].
 pub(crate) mod order {
@@ -193,10 +193,7 @@ impl Cpu {
         self.refused.store(0, Relaxed);
         self.regions_calibrated.store(false, Relaxed);
         self.ring.clear();
-        // Opaque, or the loop is unrolled into a kilobyte of stores.
-        core::hint::black_box(&self.results[..])
-            .iter()
-            .for_each(Results::clear);
+        rolled(&self.results).for_each(Results::clear);
         self.statistics.clear();
         self.state.store(STARTING, Release);
         Ok(())

@@ -246,17 +246,7 @@ impl Drain {
             CpuCounts => {
                 let results = results()?;
                 self.cursor.counts += 1;
-                count(
-                    self.readings,
-                    part,
-                    Some(item as u16),
-                    0,
-                    (
-                        results.value.get(),
-                        results.enabled.get(),
-                        results.waited.get(),
-                    ),
-                )
+                count(self.readings, part, Some(item as u16), 0, results.totals())
             }
             TaskCounts => {
                 let Some(serial) = registry.selected_and_live(env.hardware, item) else {

@@ -102,12 +102,7 @@ fn total_of_cpus<K, H>(
         }
         member.failure(cpu).map_or(Ok(()), Err)?;
         if let Some(results) = (cpu.results.get(event)).filter(|_| member.measures(cpu, event)) {
-            let figures = (
-                results.value.get(),
-                results.enabled.get(),
-                results.waited.get(),
-            );
-            total = Some(total.unwrap_or_default().plus(event, figures)?);
+            total = Some(total.unwrap_or_default().plus(event, results.totals())?);
         }
     }
     total.ok_or(Error::NoSuchCpu {

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use barepmc_profile::internal::analysis::{Inlining, Label, View};
+use barepmc_profile::internal::analysis::{Inlining, View};
 use barepmc_profile::internal::recording::{Cause, Recording};
+use barepmc_profile::internal::text::is_of_drain;
 use barepmc_profile::internal::{Filter, SymbolOptions, Symbolizer};
 use barepmc_wire::{Code, Error, Region, Source, Vendor};
 
@@ -130,10 +131,7 @@ impl Measured {
             inlining: Inlining::None,
             ..View::default()
         };
-        let is_drain = |label: &Label| {
-            let path = label.name.trim_start_matches('<');
-            path.starts_with("barepmc::drain::")
-        };
+
         for stream in sampled {
             let profile = symbolizer.profile(stream, &Filter::default())?;
             for event in &profile.events {
@@ -142,7 +140,7 @@ impl Measured {
                 for (chain, samples) in profile.chains(event, view).iter() {
                     let chain: Vec<_> = chain.collect();
                     if let Some(leaf) = chain.last()
-                        && !chain.iter().any(|label| is_drain(label))
+                        && !chain.iter().any(|label| is_of_drain(&label.name))
                     {
                         let own = saved.functions.entry(leaf.name.clone()).or_default();
                         *own =

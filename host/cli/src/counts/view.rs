@@ -125,8 +125,7 @@ impl<W: Write> View<W> {
         } else {
             now.since(&self.previous)
         };
-        let selected = recording.measurement().is_some_and(|it| it.selects_tasks);
-        let mut rows = shown.rows(recording, selected);
+        let mut rows = shown.rows(recording, recording.selects_tasks());
         let per_task = |index| {
             recording
                 .event(index)

@@ -21,7 +21,10 @@ pub use locate::{SymbolError, SymbolOptions};
 pub use notes::elf_notes;
 pub use symbolizer::Symbolizer;
 
-use crate::{recording::Loss, text::grouped};
+use crate::{
+    recording::Loss,
+    text::{grouped, is_of_drain},
+};
 
 /// Which samples to keep. An empty list keeps all.
 #[derive(Clone, Debug, Default)]
@@ -176,10 +179,7 @@ impl Profile {
         if is_flat || kernel.elf.as_ref()?.symbols.stripped {
             return None;
         }
-        let is_drain = |site: &Site| {
-            let name = &catalog[site.frames[0].function].name;
-            name.trim_start_matches('<').starts_with("barepmc::drain::")
-        };
+        let is_drain = |site: &Site| is_of_drain(&catalog[site.frames[0].function].name);
         let stacks = event.stacks().into_iter();
         let stacks = stacks.filter(|&(stack, _)| {
             catalog[stack]

@@ -26,12 +26,12 @@ impl Recording {
                 .map(|cpu| (cpu.family, cpu.model))
                 .collect()
         }
-        // The total of some tasks cannot be added to that of a whole system.
-        let selects_tasks = |it: &Self| it.measurement.is_some_and(|it| it.selects_tasks);
+
         kernel(self).is_some()
             && kernel(self) == kernel(other)
             && self.events == other.events
-            && selects_tasks(self) == selects_tasks(other)
+            // The total of some tasks cannot be added to that of a whole system.
+            && self.selects_tasks() == other.selects_tasks()
             && models(self) == models(other)
     }
 

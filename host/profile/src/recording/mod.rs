@@ -139,6 +139,11 @@ impl Recording {
         self.measurement.as_ref()
     }
 
+    /// Whether the measurement chose its tasks by id or by name.
+    pub fn selects_tasks(&self) -> bool {
+        self.measurement.is_some_and(|it| it.selects_tasks)
+    }
+
     /// Where the numbers come from.
     pub fn source(&self) -> Option<Source> {
         self.measurement.map(|measurement| measurement.source)

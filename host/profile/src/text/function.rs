@@ -126,6 +126,11 @@ pub(crate) fn short_name(name: &str) -> String {
     }
 }
 
+/// Whether the function with this full name belongs to the driver's drain.
+pub fn is_of_drain(name: &str) -> bool {
+    name.trim_start_matches('<').starts_with("barepmc::drain::")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

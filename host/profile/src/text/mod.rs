@@ -4,7 +4,7 @@ mod function;
 
 use std::borrow::Cow;
 
-pub use function::{NAME_WIDTH, abridged};
+pub use function::{NAME_WIDTH, abridged, is_of_drain};
 pub(crate) use function::{is_called, short_name};
 
 /// Control characters, those that reorder the text around them, and those that XML forbids.

@@ -180,10 +180,7 @@ impl Args {
             session.show_progress();
         }
         let finished = session.finish()?;
-        let selects = finished
-            .recording
-            .measurement()
-            .is_some_and(|it| it.selects_tasks);
+        let selects = finished.recording.selects_tasks();
         if selects && finished.recording.tasks().all(|task| !task.selected) {
             bail!(reading::no_such_task("the selection", &finished.recording));
         }
