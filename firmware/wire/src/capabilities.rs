@@ -20,6 +20,8 @@ impl Capabilities {
     pub const STACKS_ON_REQUEST: Self = Self { bits: 1 << 2 };
     /// It offers no counter that a hypervisor's host keeps for itself.
     pub const CHECKED_COUNTERS: Self = Self { bits: 1 << 3 };
+    /// It takes [`Mode::SampleInDetail`](crate::Mode::SampleInDetail), where the processor allows.
+    pub const DETAIL: Self = Self { bits: 1 << 4 };
 
     /// These abilities and the `other` ones.
     pub const fn with(self, other: Self) -> Self {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CoreKind, MAX_COPIED_BYTES, MAX_DEPTH, Name};
+use crate::{CoreKind, Detail, MAX_COPIED_BYTES, MAX_DEPTH, Name};
 
 /// What to measure, where and how.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,12 +107,27 @@ pub enum Mode {
     Call,
     /// It is counted, and one event of each period, drawn at random, gives a sample.
     SampleAtRandom,
+    /// As [`Mode::SampleAtRandom`], with more in each sample.
+    SampleInDetail(Detail),
 }
 
 impl Mode {
     /// Whether it gives samples.
     pub const fn is_sampled(self) -> bool {
-        matches!(self, Self::Sample | Self::SampleAtRandom)
+        matches!(self, Self::Sample) || self.is_random()
+    }
+
+    /// Whether it gives samples at random points of their periods.
+    pub const fn is_random(self) -> bool {
+        matches!(self, Self::SampleAtRandom | Self::SampleInDetail(_))
+    }
+
+    /// What its samples hold beyond their call chains.
+    pub const fn detail(self) -> Detail {
+        match self {
+            Self::SampleInDetail(detail) => detail,
+            _ => Detail::NONE,
+        }
     }
 }
 

@@ -15,6 +15,7 @@ mod capabilities;
 pub mod check;
 mod compact;
 mod cpu;
+mod detail;
 mod error;
 mod event;
 mod excerpt;
@@ -31,6 +32,7 @@ mod stack;
 pub use self::{
     capabilities::Capabilities,
     cpu::{CoreKind, Cpu, Source, Vendor},
+    detail::{Access, Cause, DataSource, Detail, Prediction},
     event::{Code, CpuSet, EventConfig, Mode},
     excerpt::Excerpt,
     name::{BuildId, Name, RegionName, TaskName, fitted, name_digest, truncated},
@@ -60,6 +62,9 @@ pub const MAX_TASK_IDS: usize = 16;
 pub const MAX_TRANSITIONS: usize = 256;
 /// The most return addresses in one call chain.
 pub const MAX_DEPTH: usize = 128;
+/// The most branches in one sample.
+#[doc(hidden)]
+pub const MAX_BRANCHES: usize = 32;
 /// The most bytes of a stack that one sample copies.
 pub const MAX_COPIED_BYTES: usize = 4096;
 /// The sampling period of a hardware event that names none.

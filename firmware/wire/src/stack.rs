@@ -2,12 +2,19 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::{Cause, Prediction};
+
 /// One step of an interned stack.
 ///
 /// From root to leaf a stack is: one [`NodeKind::Root`], return addresses from the outermost
 /// inwards, any [`NodeKind::StackWord`]s, and the [`NodeKind::Interrupted`] instruction. Beneath a
 /// kernel sample the user's frames come first, up to an `Interrupted` of their own, followed by a
 /// second `Root` for the kernel's walk.
+///
+/// A sample [in detail](crate::Mode::SampleInDetail) goes on below its innermost `Interrupted`, with
+/// those that it has of: a [`NodeKind::Cause`]; a [`NodeKind::BranchFrom`] and a
+/// [`NodeKind::BranchTo`] for each branch, from the newest; an [`NodeKind::Access`]; and a
+/// [`NodeKind::DataAddress`].
 ///
 /// An id keeps its meaning for the whole stream, so a definition may arrive after its use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -112,6 +119,16 @@ pub enum NodeKind {
     CopiedWord(u8),
     /// In a copy: the frame-pointer register.
     FramePointer,
+    /// Locates the instruction that caused the event.
+    Cause(Cause),
+    /// A branch that was taken.
+    BranchFrom(Prediction),
+    /// That branch's target.
+    BranchTo,
+    /// Not an address, but a packed [`Access`](crate::Access).
+    Access,
+    /// The first byte that the load or store touched.
+    DataAddress,
 }
 
 /// What a CPU was doing, in a sample that was taken from outside.
@@ -167,6 +184,11 @@ impl NodeKind {
             Self::FramePointer => 3,
             Self::CopiedWord(below) => 0xC0 | below,
             Self::Label(label) => 0x10 | label as u8,
+            Self::Cause(cause) => 0x20 | cause as u8,
+            Self::BranchFrom(prediction) => 0x24 | prediction as u8,
+            Self::BranchTo => 0x28,
+            Self::Access => 0x29,
+            Self::DataAddress => 0x2A,
         }
     }
 
@@ -178,6 +200,15 @@ impl NodeKind {
             2 => Self::StackAddress,
             3 => Self::FramePointer,
             0x10..=0x14 => Self::Label(Label::ALL[kind as usize - 0x10]),
+            0x20 => Self::Cause(Cause::Start),
+            0x21 => Self::Cause(Cause::End),
+            0x22 => Self::Cause(Cause::Next),
+            0x24 => Self::BranchFrom(Prediction::Unknown),
+            0x25 => Self::BranchFrom(Prediction::Right),
+            0x26 => Self::BranchFrom(Prediction::Wrong),
+            0x28 => Self::BranchTo,
+            0x29 => Self::Access,
+            0x2A => Self::DataAddress,
             0x40..=0x7F => Self::StackWord(kind & 0x3F),
             0x80 => Self::Root(WalkEnd::NotWalked),
             0x81 => Self::Root(WalkEnd::Complete),

@@ -193,9 +193,24 @@ fn node_kinds_survive_packing() {
     let kinds: Vec<_> = (0..=255)
         .filter_map(|byte| Some((byte, NodeKind::unpack(byte)?)))
         .collect();
-    // Addresses, labels, stack words, roots and copied words.
-    assert_eq!(kinds.len(), 4 + 5 + 64 + 7 + 64);
+    // Addresses, labels, detail, stack words, roots and copied words.
+    assert_eq!(kinds.len(), 4 + 5 + 9 + 64 + 7 + 64);
     assert!(kinds.iter().all(|&(byte, kind)| kind.pack() == byte));
+}
+
+#[test]
+fn an_access_has_its_documented_layout() {
+    let access = barepmc_wire::Access {
+        source: barepmc_wire::DataSource::OtherCoreModified,
+        is_load: true,
+        is_store: false,
+        is_locked: true,
+        missed_tlb: false,
+        is_on_stack: true,
+        latency: 0xABCD,
+    };
+    assert_eq!(access.pack(), 0x0ABC_D156);
+    assert_eq!(barepmc_wire::Access::unpack(0x0ABC_D156), access);
 }
 
 fn fits_and_returns(record: Record) {
@@ -309,7 +324,7 @@ proptest! {
         let [kernel, user, adaptive, per_task] = flags;
         let config = EventConfig {
             name: truncated("né"), code: Code::Portable(byte), select, extra_msr, extra_value, counters, core: CoreKind::Big,
-            cpus: CpuSet::of([byte.into()]).unwrap(), kernel, user, mode: Mode::Call, period, adaptive, depth: !byte, per_task,
+            cpus: CpuSet::of([byte.into()]).unwrap(), kernel, user, mode: Mode::SampleInDetail(barepmc_wire::Detail { bits: byte }), period, adaptive, depth: !byte, per_task,
         };
         for request in [
             Request::Describe,
