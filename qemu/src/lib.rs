@@ -26,6 +26,7 @@ pub mod link;
 #[cfg_attr(not(feature = "plugin"), allow(dead_code))]
 mod machine;
 mod models;
+mod operation;
 #[cfg(feature = "plugin")]
 mod plugin;
 mod pmu;
@@ -36,6 +37,7 @@ pub use events::Event;
 use fault::Access;
 pub use fault::{Cause, Fault};
 pub use models::{MODELS, Model};
+pub use operation::{Level, Served};
 pub use pmu::{Pmu, Ring, SvmMode};
 
 /// QEMU's exit status after an access that would fault on the real part. It is even, so

@@ -1,6 +1,7 @@
 //! Caches and TLBs: set-associative, least recently used, indexed by virtual address.
 
-use crate::Event;
+use super::coherence::Snoop;
+use crate::{Event, Level, Served};
 
 const LINE_BITS: u32 = 6;
 const PAGE_BITS: u32 = 12;
@@ -24,6 +25,14 @@ impl<const SETS: usize, const WAYS: usize> Cache<SETS, WAYS> {
             }
         }
         true
+    }
+
+    fn evict(&mut self, block: u64) {
+        let set = &mut self.0[block as usize % SETS];
+        if let Some(way) = set.iter().position(|&held| held == block) {
+            set[way] = u64::MAX;
+            set[way..].rotate_left(1);
+        }
     }
 
     fn holds(&self, block: u64) -> bool {
@@ -60,15 +69,26 @@ impl Hierarchy {
 
     /// A load or a store. Only its first byte counts.
     #[inline]
-    pub fn access(&mut self, address: u64, mut note: impl FnMut(Event)) {
-        if self.data_tlb.misses(address >> PAGE_BITS) {
+    pub fn access(&mut self, address: u64, snoop: Snoop, mut note: impl FnMut(Event)) -> Served {
+        let line = address >> LINE_BITS;
+        if snoop != Snoop::Unchanged {
+            self.data.evict(line);
+            self.level2.evict(line);
+        }
+        let missed_tlb = self.data_tlb.misses(address >> PAGE_BITS);
+        if missed_tlb {
             note(Event::DtlbMisses);
         }
-        if self.data.misses(address >> LINE_BITS) {
+        let mut level = Level::L1;
+        if self.data.misses(line) {
             note(Event::DataMisses);
-            self.refill(address >> LINE_BITS, &mut note);
-            self.prefetch(address >> LINE_BITS);
+            level = self.refill(line, &mut note);
+            self.prefetch(line);
         }
+        if snoop == Snoop::Modified {
+            level = Level::OtherCore;
+        }
+        Served { level, missed_tlb }
     }
 
     /// Brings the next line into level 2 if `line` continues an ascending walk. As on the real
@@ -94,10 +114,12 @@ impl Hierarchy {
         }
     }
 
-    fn refill(&mut self, line: u64, note: &mut impl FnMut(Event)) {
+    fn refill(&mut self, line: u64, note: &mut impl FnMut(Event)) -> Level {
         note(Event::L2Accesses);
-        if self.level2.misses(line) {
-            note(Event::L2Misses);
+        if !self.level2.misses(line) {
+            return Level::L2;
         }
+        note(Event::L2Misses);
+        Level::Memory
     }
 }

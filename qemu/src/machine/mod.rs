@@ -1,6 +1,7 @@
 //! The parts of the plugin that need no QEMU, and so are tested without it.
 
 pub mod cache;
+pub mod coherence;
 pub mod exclusion;
 pub mod instruction;
 pub mod options;

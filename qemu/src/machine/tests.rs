@@ -1,11 +1,12 @@
 use super::cache::Hierarchy;
+use super::coherence::Snoop;
 use super::exclusion::Exclusion;
 use super::instruction::{Branch, Instruction};
 use super::options::Options;
 use super::predictor::Predictor;
 use super::report::{self, Totals};
 use super::turns::Turns;
-use crate::Event;
+use crate::{Event, Level};
 
 #[test]
 fn instructions_are_classified_in_any_mode() {
@@ -45,7 +46,9 @@ fn second_pass(event: Event, bytes: u64, stride: usize) -> usize {
     let mut pass = || {
         let mut count = 0;
         for address in (0..bytes).step_by(stride) {
-            memory.access(address, |seen| count += usize::from(seen == event));
+            memory.access(address, Snoop::Unchanged, |seen| {
+                count += usize::from(seen == event)
+            });
         }
         count
     };
@@ -72,11 +75,28 @@ fn with_prefetching_an_ascending_walk_misses_level_2_once_in_each_page() {
     let mut memory = Hierarchy::new(true);
     let mut events = Vec::new();
     for address in (0..100 * 4096).step_by(8) {
-        memory.access(address, |event| events.push(event));
+        memory.access(address, Snoop::Unchanged, |event| events.push(event));
     }
     let count = |event| events.iter().filter(|&&seen| seen == event).count();
     // It takes two lines to see that the walk has begun.
     assert_eq!([Event::DataMisses, Event::L2Misses].map(count), [6400, 101]);
+}
+
+#[test]
+fn an_access_is_served_by_the_nearest_level_with_a_good_copy() {
+    let mut memory = Hierarchy::new(false);
+    let mut access = |address, snoop| {
+        let served = memory.access(address, snoop, drop);
+        (served.level, served.missed_tlb)
+    };
+    assert_eq!(access(0, Snoop::Unchanged), (Level::Memory, true));
+    assert_eq!(access(8, Snoop::Unchanged), (Level::L1, false));
+    assert_eq!(access(8, Snoop::Modified), (Level::OtherCore, false));
+    assert_eq!(access(8, Snoop::WrittenBack), (Level::Memory, false));
+    for page in 1..=4 {
+        access(page * 4096, Snoop::Unchanged);
+    }
+    assert_eq!(access(8, Snoop::Unchanged), (Level::L2, false));
 }
 
 /// The order in which CPUs run blocks of 100 instructions, if QEMU offers its thread to `offered`

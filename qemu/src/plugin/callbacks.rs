@@ -30,8 +30,8 @@ callbacks! {
             cpu.before_branch(address as u64);
         }
     }
-    fn load(cpu, _: u32, address: u64, _: UserData) { cpu.access_memory(Event::Loads, address) }
-    fn store(cpu, _: u32, address: u64, _: UserData) { cpu.access_memory(Event::Stores, address) }
+    fn load(cpu, info: u32, address: u64, _: UserData) { cpu.access_memory(Event::Loads, info, address) }
+    fn store(cpu, info: u32, address: u64, _: UserData) { cpu.access_memory(Event::Stores, info, address) }
 
     fn cpuid(cpu, _: UserData) { cpu.cpuid() }
     fn rdmsr(cpu, address: UserData) { cpu.rdmsr(address as u64) }

@@ -65,17 +65,7 @@ impl Cpu {
         None
     }
 
-    #[inline]
-    pub fn access_memory(&mut self, kind: Event, address: u64) {
-        if self.is_probing(Probes::DATA) {
-            self.tally.note(kind);
-            self.tally.note(Event::DataAccesses);
-            self.memory
-                .access(Tagged(address).address(), |event| self.tally.note(event));
-        }
-    }
-
-    fn is_probing(&self, probes: Probes) -> bool {
+    pub fn is_probing(&self, probes: Probes) -> bool {
         self.probes.has(probes) && !self.exclusion.is_active() && !self.rewind.is_replaying
     }
 

@@ -5,6 +5,7 @@ mod apic;
 mod callbacks;
 mod clock;
 mod cpu;
+mod data;
 mod flow;
 mod guest;
 mod outside;

@@ -9,7 +9,9 @@ pub type PluginId = u64;
 pub type UserData = usize;
 pub type Callback = extern "C" fn(UserData);
 pub type CpuCallback = extern "C" fn(c_uint, UserData);
-pub type MemoryCallback = extern "C" fn(c_uint, u32, u64, UserData);
+/// The size and kind of a load or a store.
+pub type MemoryInfo = u32;
+pub type MemoryCallback = extern "C" fn(c_uint, MemoryInfo, u64, UserData);
 pub type DiscontinuityCallback = extern "C" fn(c_uint, Discontinuity, u64, u64, UserData);
 pub type TranslationCallback = extern "C" fn(&Block, UserData);
 
@@ -19,6 +21,9 @@ pub struct Block([u8; 0]);
 /// An instruction of a block under translation.
 #[repr(C)]
 pub struct Insn([u8; 0]);
+/// Where a load or a store went.
+#[repr(C)]
+pub struct Hwaddr([u8; 0]);
 /// An array with one element for each CPU, which translated code can reach without a call.
 #[repr(C)]
 pub struct Scoreboard([u8; 0]);
@@ -162,6 +167,10 @@ unsafe extern "C" {
         direction: Direction,
         data: UserData,
     );
+
+    /// Valid only in the callback of that access.
+    pub fn qemu_plugin_get_hwaddr<'a>(info: MemoryInfo, address: u64) -> Option<&'a Hwaddr>;
+    pub fn qemu_plugin_hwaddr_phys_addr(place: &Hwaddr) -> u64;
 
     pub safe fn qemu_plugin_scoreboard_new(element_size: usize) -> &'static Scoreboard;
     pub safe fn qemu_plugin_scoreboard_find(scoreboard: &Scoreboard, cpu: c_uint) -> *mut c_void;

@@ -33,8 +33,8 @@ callbacks! {
         restart
     } => jump
     fn after_cli(cpu, shape: UserData) { cpu.look_ahead(borrow(shape)) }
-    fn load(cpu, _: u32, address: u64, offset: UserData) { access(cpu, Event::Loads, address, offset) }
-    fn store(cpu, _: u32, address: u64, offset: UserData) { access(cpu, Event::Stores, address, offset) }
+    fn load(cpu, info: u32, address: u64, offset: UserData) { access(cpu, Event::Loads, info, address, offset) }
+    fn store(cpu, info: u32, address: u64, offset: UserData) { access(cpu, Event::Stores, info, address, offset) }
     fn before_branch(cpu, offset: UserData) {
         if Clock::with(cpu.index, Clock::is_ringing) {
             cpu.note_branch(offset as u64);
@@ -63,8 +63,8 @@ callbacks! {
 }
 
 #[inline]
-fn access(cpu: &mut Cpu, kind: Event, address: u64, offset: UserData) {
-    cpu.access_memory(kind, address);
+fn access(cpu: &mut Cpu, kind: Event, info: MemoryInfo, address: u64, offset: UserData) {
+    cpu.access_memory(kind, info, address);
     if cpu.tally.take_reached() {
         cpu.sample_instruction(offset as u64);
     }

@@ -1,0 +1,62 @@
+//! Passes the guest's loads and stores through the caches.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use super::MAX_CPUS;
+use super::cpu::Cpu;
+use super::probes::Probes;
+use super::qemu::{MemoryInfo, qemu_plugin_get_hwaddr, qemu_plugin_hwaddr_phys_addr};
+use super::tagged::Tagged;
+use crate::machine::coherence::{Coherence, Snoop};
+use crate::{Event, Served};
+
+static COHERENCE: Coherence<MAX_CPUS> = Coherence::new();
+/// How many want the caches to be coherent.
+static SAMPLERS: AtomicU32 = AtomicU32::new(0);
+
+/// Keeps all CPUs' caches coherent for as long as it lives. Whatever samples data addresses has one.
+pub struct CoherentCaches(());
+
+impl CoherentCaches {
+    pub fn new() -> Self {
+        SAMPLERS.fetch_add(1, Relaxed);
+        Self(())
+    }
+}
+
+impl Drop for CoherentCaches {
+    fn drop(&mut self) {
+        SAMPLERS.fetch_sub(1, Relaxed);
+    }
+}
+
+/// The physical address of the access whose callback is running.
+pub fn physical_address(info: MemoryInfo, address: u64) -> Option<u64> {
+    // SAFETY: these are the callback's own arguments, and the handle is used at once.
+    unsafe { qemu_plugin_get_hwaddr(info, address).map(|it| qemu_plugin_hwaddr_phys_addr(it)) }
+}
+
+impl Cpu {
+    /// Call from the callback of a load or a store. Returns how it was served, if it counts.
+    #[inline]
+    pub fn access_memory(&mut self, kind: Event, info: MemoryInfo, address: u64) -> Option<Served> {
+        // A CPU that counts nothing still takes lines from those that do.
+        let snoop = match SAMPLERS.load(Relaxed) {
+            0 => Snoop::Unchanged,
+            _ => self.snoop(kind, info, address),
+        };
+        if !self.is_probing(Probes::DATA) {
+            return None;
+        }
+        self.tally.note(kind);
+        self.tally.note(Event::DataAccesses);
+        let note = |event| self.tally.note(event);
+        Some(self.memory.access(Tagged(address).address(), snoop, note))
+    }
+
+    fn snoop(&self, kind: Event, info: MemoryInfo, address: u64) -> Snoop {
+        physical_address(info, address).map_or(Snoop::Unchanged, |physical| {
+            COHERENCE.claim(self.index as usize, physical, kind == Event::Stores)
+        })
+    }
+}
