@@ -4,9 +4,11 @@
 //! merged. Their inner loops are in assembly, so that both widths retire the same instructions.
 
 mod counting;
+mod data;
 mod memory;
 mod mix;
 mod rounds;
+mod sharing;
 mod split;
 mod stacks;
 mod stress;
@@ -41,6 +43,8 @@ pub const ALL: &[Workload] = &[
     workload("wide", 100, stacks::wide),
     workload("cache", 20, memory::cache),
     workload("steady", 2000, memory::steady),
+    workload("data", 24, data::data),
+    workload("sharing", 10, sharing::sharing),
     workload("loop", 1, counting::known_loop),
     workload("interrupts", 1, counting::interrupts),
     workload("tasks", 40, tasks::tasks),

@@ -13,6 +13,12 @@ pub(super) fn in_rounds(rounds: usize, round: impl Fn(usize) + Sync) {
     if !PROFILER.has_pmu() && crate::options().rounds.is_none() {
         return repeat_for_the_timer(rounds, &round);
     }
+    in_exact_rounds(rounds, round);
+}
+
+/// The same, even if a timer would need more rounds.
+#[inline(always)]
+pub(super) fn in_exact_rounds(rounds: usize, round: impl Fn(usize) + Sync) {
     smp::on_every_cpu(|| {
         for number in 0..rounds {
             round(number);

@@ -139,7 +139,7 @@ impl Guest {
             Some(path) => Some((path.clone(), Image::identify(path)?)),
             None => None,
         };
-        let machine = Machine::beside(&options.machine, &options.qemu_arguments)?;
+        let machine = Machine::beside(&options.machine_to_boot(), &options.qemu_arguments)?;
         let (path, image) = match own {
             Some(own) => own,
             None => demo_kernel(machine.long_mode && !options.i686)?,
@@ -156,12 +156,7 @@ impl Guest {
         let mut command = command(options, &machine, paths, image, &console_port, &mut links)?;
         let mut elfs =
             Vec::from_iter(matches!(image, Image::Elf { .. } | Image::Efi).then(|| path.clone()));
-        if options
-            .demo
-            .as_deref()
-            .and_then(|words| words.split(' ').next())
-            == Some("user")
-        {
+        if options.workload() == Some("user") {
             let long_mode = image
                 == Image::Elf {
                     needs_long_mode: true,

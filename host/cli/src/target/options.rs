@@ -24,7 +24,7 @@ pub enum Port {
 #[command(next_help_heading = "Target")]
 #[command(group = clap::ArgGroup::new("target"))]
 pub struct TargetOptions {
-    /// Boot the demo kernel in QEMU and run a workload: mix, split, masked, deep, cache, tasks, serve
+    /// Boot the demo kernel in QEMU and run a workload: mix, split, masked, deep, cache, data, sharing, tasks, serve
     #[arg(long, group = "target", value_name = "WORKLOAD")]
     #[arg(num_args = 0..=1, default_missing_value = "mix")]
     pub demo: Option<String>,
@@ -85,6 +85,25 @@ impl TargetOptions {
     /// Whether the tool boots the target, rather than attaching to it.
     pub fn boots(&self) -> bool {
         self.demo.is_some() || self.qemu.is_some()
+    }
+
+    /// The demo's workload, if that is the target.
+    pub fn workload(&self) -> Option<&str> {
+        self.demo.as_deref()?.split(' ').next()
+    }
+
+    /// The machine to boot: the user's, with what the demo's workload needs where they have not chosen.
+    pub fn machine_to_boot(&self) -> MachineOptions {
+        let mut machine = self.machine.clone();
+        if self.workload() == Some("sharing") {
+            let has_smp = |word: &OsString| word == "-smp" || word == "--smp";
+            if !self.qemu_arguments.iter().any(has_smp) {
+                machine.smp.get_or_insert(2);
+            }
+            // The threads of a busy host seldom run at once, and would hardly ever contend.
+            machine.prefers_turns = true;
+        }
+        machine
     }
 
     /// Whether any target is named.
