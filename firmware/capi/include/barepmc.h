@@ -155,7 +155,7 @@ enum barepmc_status
   BAREPMC_TOO_LITTLE_MEMORY = 23,
   // The line or a CPU did not respond in time.
   BAREPMC_TIMED_OUT = 24,
-  // The event needs PEBS or a pair of counters.
+  // The event needs a pair of counters, or works only when it is sampled precisely.
   BAREPMC_UNSUPPORTED = 25,
   // `value` parts of the self-test failed.
   BAREPMC_SELF_TEST_FAILED = 26,
@@ -169,6 +169,8 @@ enum barepmc_status
   BAREPMC_TOO_MANY_TASK_IDS = 30,
   // `tsc_hz` is too low to be in hertz.
   BAREPMC_CLOCK_TOO_SLOW = 31,
+  // Samples of the event cannot hold the instruction, the data or the branches that were asked for.
+  BAREPMC_NO_DETAIL = 32,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L

@@ -61,7 +61,7 @@ pub enum barepmc_status {
     BAREPMC_TOO_LITTLE_MEMORY = 23,
     /// The line or a CPU did not respond in time.
     BAREPMC_TIMED_OUT = 24,
-    /// The event needs PEBS or a pair of counters.
+    /// The event needs a pair of counters, or works only when it is sampled precisely.
     BAREPMC_UNSUPPORTED = 25,
     /// `value` parts of the self-test failed.
     BAREPMC_SELF_TEST_FAILED = 26,
@@ -75,6 +75,8 @@ pub enum barepmc_status {
     BAREPMC_TOO_MANY_TASK_IDS = 30,
     /// `tsc_hz` is too low to be in hertz.
     BAREPMC_CLOCK_TOO_SLOW = 31,
+    /// Samples of the event cannot hold the instruction, the data or the branches that were asked for.
+    BAREPMC_NO_DETAIL = 32,
 }
 
 /// The particulars of a refusal. A function that takes one fills it in if it fails, and accepts NULL.
@@ -149,6 +151,7 @@ impl Failure {
             Error::TaskNotSelected => (BAREPMC_TASK_NOT_SELECTED, 0),
             Error::TooManyTaskIds => (BAREPMC_TOO_MANY_TASK_IDS, 0),
             Error::ClockTooSlow => (BAREPMC_CLOCK_TOO_SLOW, 0),
+            Error::NoDetail { .. } => (BAREPMC_NO_DETAIL, 0),
             _ => (BAREPMC_REFUSED, 0),
         }
     }

@@ -33,7 +33,7 @@ mod support;
 mod tasks;
 
 pub use barepmc_events::{self as events, Event};
-pub use barepmc_wire::{Error, NoPmu, Scheme};
+pub use barepmc_wire::{Error, NoDetail, NoPmu, Scheme};
 pub use check::SelfTest;
 pub use console::SharedConsole;
 pub use counters::{Counters, overhead_of};

@@ -31,6 +31,7 @@ pub struct Setup {
     pub(crate) reads_code: bool,
     pub(crate) armor: Armor,
     pub(crate) pmu_families: &'static [PmuFamily],
+    pub(crate) has_detail: bool,
 }
 
 impl Default for Setup {
@@ -61,6 +62,7 @@ impl Setup {
             build_id: &[],
             reads_code: true,
             armor: Armor::Binary,
+            has_detail: false,
         }
     }
 
@@ -131,6 +133,12 @@ impl Setup {
     /// bytes around some interrupted instructions, by which the host checks its ELF files.
     pub const fn unreadable_code(mut self) -> Self {
         self.reads_code = false;
+        self
+    }
+
+    /// Lets samples hold the instruction that caused their event, its data, and the last branches.
+    pub const fn detail(mut self) -> Self {
+        self.has_detail = true;
         self
     }
 

@@ -4,7 +4,7 @@ use core::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{MAX_EVENTS, MAX_TASK_IDS, NoPmu};
+use crate::{MAX_EVENTS, MAX_TASK_IDS, NoDetail, NoPmu};
 
 /// A refusal. An `event` field is the event's position in the request, from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,7 +53,7 @@ pub enum Error {
     BadRequest,
     /// The line or a CPU did not respond in time.
     TimedOut,
-    /// The event needs PEBS or a pair of counters.
+    /// The event needs a pair of counters, or works only when it is sampled precisely.
     Unsupported { event: u8 },
     /// No host started a measurement while the kernel waited.
     NoHost,
@@ -66,6 +66,8 @@ pub enum Error {
     TooManyTaskIds,
     /// The clock's rate is too low to be in hertz.
     ClockTooSlow,
+    /// Samples of this event cannot hold the instruction, the data or the branches that were asked for.
+    NoDetail { event: u8, cause: NoDetail },
 }
 
 impl Error {
@@ -77,6 +79,7 @@ impl Error {
             | Self::Unsupported { event }
             | Self::BadEncoding { event }
             | Self::NoCounterFree { event }
+            | Self::NoDetail { event, .. }
             | Self::PeriodTooShort { event, .. }
             | Self::PeriodTooLong { event, .. } => Some(event),
             _ => None,
@@ -106,7 +109,8 @@ impl fmt::Display for Error {
             Self::NotInitialised => f.write_str("the profiler has no memory; call init first"),
             Self::AlreadyInitialised => f.write_str("already set up; call init once, and add_cpu once on each CPU"),
             Self::TooLittleMemory { needed } => write!(f, "too little memory was lent; lend {needed} bytes or more"),
-            Self::Unsupported { .. } => f.write_str("the event needs PEBS or a pair of counters, which barepmc does not program; choose another"),
+            Self::Unsupported { .. } => f.write_str("the event needs a pair of counters, or PEBS; choose another, or sample it with :p"),
+            Self::NoDetail { cause, .. } => cause.fmt(f),
             Self::NoHost => f.write_str("no host started a measurement in time; run `barepmc record` first, or wait longer"),
             Self::NoSuchProbe => f.write_str("the measurement has no probe at that position; they count from 0"),
             Self::TaskNotSelected => f.write_str("the event is not counted for that task; make the probe per task, and select the task"),

@@ -22,6 +22,7 @@ mod excerpt;
 #[doc(hidden)]
 pub mod frame;
 mod name;
+mod no_detail;
 mod parse;
 mod record;
 mod request;
@@ -47,6 +48,7 @@ pub use self::{
 pub use self::{
     cpu::{NoPmu, Scheme},
     error::Error,
+    no_detail::NoDetail,
 };
 
 /// The format version in which streams are written. It opens every frame.

@@ -95,7 +95,11 @@ impl Plan {
         }
         self.selection.descendants = self.settings.descendants;
         let is_alone = self.events.len() == 1;
-        for event in &mut self.events {
+        for (position, event) in (0..).zip(&mut self.events) {
+            if matches!(event.mode, Mode::SampleInDetail(_)) && !system.setup.has_detail {
+                let (event, cause) = (position, barepmc_wire::NoDetail::NOT_SET_UP);
+                return Err(Error::NoDetail { event, cause });
+            }
             if event.code == Code::Time && (!is_alone || event.mode == Mode::Count) {
                 return Err(Error::TimeNotAlone);
             }
