@@ -39,7 +39,7 @@ pub(super) struct Layout {
     placed: Option<HashMap<SectionIndex, u64>>,
 }
 
-fn is_executable(section: &Section) -> bool {
+pub(super) fn is_executable(section: &Section) -> bool {
     matches!(section.flags(), object::SectionFlags::Elf { sh_flags, .. }
         if sh_flags.contains(elf::SHF_EXECINSTR))
         || pe::is_executable(section)

@@ -23,6 +23,7 @@ pub(crate) struct SourceFrame {
 pub(super) struct Lines {
     context: addr2line::Context<Reader>,
     declarations: Declarations,
+    pub dwarf: Arc<gimli::Dwarf<Reader>>,
     pub split: SplitFiles,
 }
 
@@ -39,7 +40,8 @@ impl Lines {
         let dwarf = Arc::new(dwarf);
         Some(Self {
             context: addr2line::Context::from_arc_dwarf(dwarf.clone()).ok()?,
-            declarations: Declarations::new(dwarf),
+            declarations: Declarations::new(dwarf.clone()),
+            dwarf,
             split: SplitFiles::beside(paths),
         })
     }
@@ -69,7 +71,17 @@ impl Lines {
         Ok(copies)
     }
 
-    pub fn unit_at(&self, address: LinkAddress) -> Option<gimli::UnitRef<'_, Reader>> {
+    /// Looks for the file of every split unit, even of one that has only variables.
+    pub fn find_split_files(&self) {
+        let mut headers = self.dwarf.units();
+        while let Ok(Some(header)) = headers.next() {
+            if let Ok(unit) = self.dwarf.unit(header) {
+                self.split.of_skeleton(&self.dwarf, &unit);
+            }
+        }
+    }
+
+    fn unit_at(&self, address: LinkAddress) -> Option<gimli::UnitRef<'_, Reader>> {
         self.split
             .complete(self.context.find_dwarf_and_unit(address.0))
     }

@@ -1,5 +1,6 @@
-//! One ELF file or PE image: its code, symbols, source lines and unwind tables, all by link-time address.
+//! One ELF file or PE image: its code, symbols, variables, source lines and unwind tables, all by link-time address.
 
+mod data;
 mod declarations;
 mod demangle;
 mod file;
@@ -29,6 +30,8 @@ use std::{
 use foldhash::HashMap;
 use object::{Architecture, Object};
 
+use data::Variables;
+pub(crate) use data::{Datum, Variable};
 pub(crate) use demangle::demangle;
 pub(crate) use file::{ElfFile, MAX_BYTES, Pairing, build_id, is_pe_file, path_from};
 use layout::Layout;
@@ -92,6 +95,7 @@ pub(crate) struct Elf {
     pdb: Option<Pdb>,
     is_pe: bool,
     unwind: UnwindTables,
+    variables: OnceCell<Variables>,
 }
 
 impl Elf {
@@ -137,6 +141,7 @@ impl Elf {
             pdb,
             is_pe: pe::is_image(&file),
             unwind,
+            variables: OnceCell::new(),
             layout,
             file: code.clone(),
             states_in_calls: RefCell::default(),
@@ -266,9 +271,7 @@ impl Elf {
         let pdb = self.pdb.as_ref().map(|it| it.file.clone());
         files.extend(pdb.map(|it| (Path::new(name).with_extension("pdb"), it)));
         if let Some(lines) = &self.lines {
-            for symbol in self.symbols.iter() {
-                lines.unit_at(LinkAddress(symbol.addresses.start));
-            }
+            lines.find_split_files();
             for (path, name) in &*lines.split.found.borrow() {
                 files.extend(ElfFile::read(path).map(|file| (name.clone(), file)));
             }

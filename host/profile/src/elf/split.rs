@@ -8,7 +8,7 @@ use std::{
 };
 
 use addr2line::{LookupContinuation, LookupResult, SplitDwarfLoad};
-use gimli::{Dwarf, DwarfPackage, SectionId};
+use gimli::{Dwarf, DwarfPackage, SectionId, Unit};
 
 use super::{ElfFile, Reader, layout::section_bytes, path_from};
 
@@ -53,6 +53,21 @@ impl SplitFiles {
                 }
             };
         }
+    }
+
+    /// The split DWARF that `unit` of `parent` stands for, if it is a skeleton.
+    pub fn of_skeleton(
+        &self,
+        parent: &Arc<Dwarf<Reader>>,
+        unit: &Unit<Reader>,
+    ) -> Option<Dwarf<Reader>> {
+        let path = unit.dwo_name().ok()?;
+        self.load(&SplitDwarfLoad {
+            dwo_id: unit.dwo_id?,
+            comp_dir: unit.comp_dir.clone(),
+            path: path.and_then(|it| parent.attr_string(unit, it).ok()),
+            parent: parent.clone(),
+        })
     }
 
     fn load(&self, load: &SplitDwarfLoad<Reader>) -> Option<Dwarf<Reader>> {

@@ -3,6 +3,7 @@
 mod find;
 mod lines;
 mod names;
+mod variables;
 
 use std::{cell::OnceCell, io::Cursor, ops::Range, rc::Rc};
 
