@@ -9,6 +9,9 @@ pub use crate::event::Code;
 pub use crate::families::{amd, intel, p6};
 use crate::{Event, FIRST_FIXED, Pmu};
 
+/// The auxiliary MSR of the events that count loads which are slower than its value.
+pub const LOAD_LATENCY: u32 = 0x3F6;
+
 /// The parts of an [`Event`] that are sent to a CPU, which then encodes it for itself.
 pub trait Parts {
     /// What to count.

@@ -46,7 +46,7 @@ pub use constraints::{ANY_GENERAL, FIRST_FIXED};
 use event::Code;
 pub use event::Event;
 #[cfg(feature = "std")]
-pub use host::{Catalog, Entry, FileError, Loaded, Resolved, SpecError};
+pub use host::{Catalog, Entry, FileError, Loaded, Precision, Resolved, SpecError};
 pub use pmu::{CoreKind, CpuModel, Pmu, Vendor};
 pub use portable::Portable;
 pub use spec::{ParseError, Problem};

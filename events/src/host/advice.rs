@@ -209,7 +209,7 @@ fn remedy(problem: Problem) -> String {
         Problem::Conflict => "keep one of the two, or count them as two events",
         Problem::BadNumber { .. } => "numbers are decimal, or hexadecimal after `0x`",
         Problem::NoRing => "use `:k` for ring 0, `:u` for rings 1 to 3, or neither for all",
-        Problem::Precise => "drop the `p`: samples then lie a few instructions past their cause",
+        Problem::TooPrecise => "`:pp` asks for the very instruction that caused the event",
         Problem::PerfModifier('I') => {
             "it leaves out the idle task: select tasks with -t instead, or write `inv` to invert a cmask"
         }
@@ -225,7 +225,9 @@ fn remedy(problem: Problem) -> String {
         Problem::PerfModifier('e') => {
             "it keeps other users off the PMU, which the driver never does; write `edge` to count edges"
         }
-        Problem::PerfModifier('R') => "it reads retirement latencies, which need PEBS",
+        Problem::PerfModifier('R') => {
+            "it reads retirement latencies, which the driver does not; `--data` gives those of loads"
+        }
         Problem::NoCounter => {
             "fixed counters take no edge, inv, cmask or anythread, and uncore events are not supported"
         }

@@ -8,8 +8,9 @@ use std::{format, vec};
 use super::advice::SpecError;
 use super::file::{self, FileError, Loaded};
 use super::json::Unusable;
+use super::mem_loads;
 use crate::spec::name::{COMMON, INTEL};
-use crate::spec::{self, Fault, Problem, Scope};
+use crate::spec::{self, Fault, Precise, Problem, Scope};
 use crate::{Code, CoreKind, Event, Pmu, Portable, Table, select, tables};
 
 /// The built-in tables, and the event files loaded over them.
@@ -27,6 +28,8 @@ pub struct Catalog {
     /// Those from files come first.
     tables: Vec<&'static Table>,
     unusable: Vec<Unusable>,
+    /// The names that the files mark as needing PEBS.
+    needing_pebs: Vec<String>,
 }
 
 /// One event of a list of specs.
@@ -39,6 +42,34 @@ pub struct Resolved {
     pub name: String,
     /// Where the spec may not mean what it would to perf.
     pub caution: Option<&'static str>,
+    /// How near its samples must lie to their cause. The event itself does not hold this.
+    pub precision: Precision,
+}
+
+/// How near a sample must lie to the instruction that caused its event.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// Wherever the interrupt arrives.
+    #[default]
+    Any,
+    /// As near as the CPU allows: perf's `:P`, or an event that a file marks as needing PEBS.
+    Best,
+    /// On that instruction, or on the one that ran next: perf's `:p`.
+    Near,
+    /// On that instruction: perf's `:pp` and `:ppp`.
+    Exact,
+}
+
+impl Precision {
+    fn of(asked: Precise, needs_pebs: bool) -> Self {
+        match asked.level {
+            Some((1, _)) => Self::Near,
+            Some(_) => Self::Exact,
+            None if asked.is_best || needs_pebs => Self::Best,
+            None => Self::Any,
+        }
+    }
 }
 
 /// A name that is a complete spec.
@@ -70,8 +101,9 @@ impl Catalog {
     /// The built-in tables.
     pub fn new() -> Self {
         Self {
-            tables: tables::ALL.to_vec(),
+            tables: (tables::ALL.iter().copied().chain(&*mem_loads::TABLES)).collect(),
             unusable: Vec::new(),
+            needing_pebs: Vec::new(),
         }
     }
 
@@ -81,10 +113,11 @@ impl Catalog {
     ///
     /// Like the built-in tables, they stay in memory until the process ends.
     pub fn load(&mut self, path: impl AsRef<Path>) -> Result<Loaded, FileError> {
-        let from_files = self.tables.len() - tables::ALL.len();
-        let (tables, unusable, loaded) = file::load(path.as_ref(), &self.tables[..from_files])?;
-        self.tables.splice(from_files..from_files, tables);
-        self.unusable.extend(unusable);
+        let from_files = self.tables.len() - Self::new().tables.len();
+        let (added, loaded) = file::load(path.as_ref(), &self.tables[..from_files])?;
+        self.tables.splice(from_files..from_files, added.tables);
+        self.unusable.extend(added.unusable);
+        self.needing_pebs.extend(added.needing_pebs);
         Ok(loaded)
     }
 
@@ -146,13 +179,8 @@ impl Catalog {
     /// The unusable entry that an item of a spec names, on this kind of core or on any.
     pub(super) fn unusable_entry(&self, item: &str, core: Option<CoreKind>) -> Option<&Unusable> {
         self.unusable.iter().find(|entry| {
-            let is_named = item
-                .split_at_checked(entry.name.len())
-                .is_some_and(|(name, rest)| {
-                    spec::text::same(name, &entry.name)
-                        && (rest.is_empty() || rest.starts_with(':'))
-                });
-            is_named && core.is_none_or(|core| [core, CoreKind::Uniform].contains(&entry.core))
+            names(item, &entry.name)
+                && core.is_none_or(|core| [core, CoreKind::Uniform].contains(&entry.core))
         })
     }
 
@@ -171,12 +199,15 @@ impl Catalog {
         pmu: Option<Pmu>,
     ) -> Result<Vec<Resolved>, Fault<'a>> {
         let typed = [spec, shared].concat();
-        let named = |(event, label): (Event, Option<&str>)| Resolved {
+        let (asked, body) = spec::without_perf_pmu(spec)?;
+        let needs_pebs =
+            spec::items(body).any(|item| self.needing_pebs.iter().any(|name| names(item, name)));
+        let named = |(event, label, precise): (Event, Option<&str>, Precise)| Resolved {
             event,
             name: label.unwrap_or(&typed).into(),
             caution: caution(&typed, &event),
+            precision: Precision::of(precise, needs_pebs),
         };
-        let (asked, body) = spec::without_perf_pmu(spec)?;
         // It must not pass for a built-in event of that name, or be counted on one kind of core only.
         if let Some(item) = spec::items(body).find(|it| self.unusable_entry(it, asked).is_some()) {
             return Err(Fault(Problem::UnusableEntry, item));
@@ -221,6 +252,14 @@ impl Catalog {
     }
 }
 
+/// Whether an item of a spec is this whole name, with any qualifiers.
+fn names(item: &str, name: &str) -> bool {
+    item.split_at_checked(name.len())
+        .is_some_and(|(start, rest)| {
+            spec::text::same(start, name) && (rest.is_empty() || rest.starts_with(':'))
+        })
+}
+
 fn caution(spec: &str, event: &Event) -> Option<&'static str> {
     let mut modifiers = spec.split([':', '/']).skip(1).map(str::trim);
     let is_bare_edge = event.select & (select::EDGE | select::THRESHOLD) == select::EDGE;
@@ -228,7 +267,7 @@ fn caution(spec: &str, event: &Event) -> Option<&'static str> {
         "e" if is_bare_edge => {
             Some("`e` counts edges here, as in libpfm, and is not perf's exclusive use of the PMU; `edge` says so plainly")
         }
-        _ if word.contains('H') && word.bytes().all(|byte| b"ukhHPWXb".contains(&byte)) => {
+        _ if word.contains('H') && word.bytes().all(|byte| b"ukhpHPWXb".contains(&byte)) => {
             Some("`H` changes nothing here: if the kernel runs guests, their events are counted too")
         }
         _ => None,

@@ -59,10 +59,14 @@ struct Contents {
     others: usize,
 }
 
-pub(super) fn load(
-    path: &Path,
-    earlier: &[&Table],
-) -> Result<(Vec<&'static Table>, Vec<Unusable>, Loaded), FileError> {
+/// What files add to a catalog.
+pub(super) struct Added {
+    pub tables: Vec<&'static Table>,
+    pub unusable: Vec<Unusable>,
+    pub needing_pebs: Vec<String>,
+}
+
+pub(super) fn load(path: &Path, earlier: &[&Table]) -> Result<(Added, Loaded), FileError> {
     let fail = |path: &Path, reason| FileError {
         path: path.into(),
         reason,
@@ -119,6 +123,8 @@ pub(super) fn load(
         skipped,
         unusable: unusable.len(),
     };
+    let needing_pebs = records.iter().filter(|record| record.needs_pebs);
+    let needing_pebs = needing_pebs.map(|record| record.name.clone()).collect();
     let tables = [CoreKind::Uniform, CoreKind::Big, CoreKind::Small]
         .into_iter()
         .filter_map(|core| {
@@ -127,7 +133,12 @@ pub(super) fn load(
                 .collect();
             (!own.is_empty()).then(|| table(core, own))
         });
-    Ok((tables.collect(), unusable, loaded))
+    let added = Added {
+        tables: tables.collect(),
+        unusable,
+        needing_pebs,
+    };
+    Ok((added, loaded))
 }
 
 fn files(path: &Path) -> std::io::Result<Vec<PathBuf>> {

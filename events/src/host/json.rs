@@ -17,6 +17,8 @@ pub(super) struct Record {
     pub description: String,
     pub core: CoreKind,
     pub bits: Bits,
+    /// Whether it is meant to be sampled only with PEBS.
+    pub needs_pebs: bool,
 }
 
 /// A core event whose entry makes no sense, or asks for something that is not supported.
@@ -63,6 +65,8 @@ pub(super) fn record(object: &Map<String, Value>) -> Result<Option<Record>, Unus
         description,
         core,
         bits,
+        // 1 means only that it can be.
+        needs_pebs: fields.number("PEBS", 2) == Ok(2),
     }))
 }
 

@@ -4,7 +4,8 @@ mod advice;
 mod catalog;
 mod file;
 mod json;
+mod mem_loads;
 
 pub use advice::SpecError;
-pub use catalog::{Catalog, Entry, Resolved};
+pub use catalog::{Catalog, Entry, Precision, Resolved};
 pub use file::{FileError, Loaded};

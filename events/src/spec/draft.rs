@@ -4,13 +4,15 @@ use super::error::{Fault, Problem};
 use super::name::{Subject, next_mask};
 use super::qualifier::{FIELDS, Field, MASK_KEYS, WORD_KEYS, is_perf_letters};
 use super::text::{is_one_of, number, same, skip_separator, until_colon};
+use crate::internal::LOAD_LATENCY;
 use crate::table::{Bits, Definition, MAX_GROUPS, Mask};
 use crate::{Code, Event, Pmu, select};
 
 const OFFCORE_0: u32 = 0x1A6;
 const OFFCORE_1: u32 = 0x1A7;
-const LOAD_LATENCY: u32 = 0x3F6;
 const FRONTEND: u32 = 0x3F7;
+/// perf's `:ppp`.
+const MOST_PRECISE: u8 = 3;
 
 type Result<'a, T = ()> = core::result::Result<T, Fault<'a>>;
 
@@ -30,6 +32,16 @@ pub(super) struct Draft<'a, 't> {
     fields: [Option<(u64, &'a str)>; FIELDS.len()],
     /// From perf's `name=`.
     pub label: Option<&'a str>,
+    pub precise: Precise<'a>,
+}
+
+/// perf's modifiers that ask for precise samples.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Precise<'a> {
+    /// How many `p` there are, and the word that has the last.
+    pub level: Option<(u8, &'a str)>,
+    /// Whether there is a `P`.
+    pub is_best: bool,
 }
 
 impl<'a, 't> Draft<'a, 't> {
@@ -40,6 +52,7 @@ impl<'a, 't> Draft<'a, 't> {
             choices: [None; MAX_GROUPS],
             fields: [None; FIELDS.len()],
             label: None,
+            precise: Precise::default(),
         }
     }
 
@@ -110,14 +123,24 @@ impl<'a, 't> Draft<'a, 't> {
         word.bytes().try_for_each(|letter| match letter {
             b'k' | b'K' => self.set(Field::Kernel, 1, word),
             b'u' | b'U' => self.set(Field::User, 1, word),
-            b'p' => Err(Fault(Problem::Precise, word)),
+            b'p' => match self.precise.level.map_or(0, |(level, _)| level) {
+                MOST_PRECISE => Err(Fault(Problem::TooPrecise, word)),
+                level => {
+                    self.precise.level = Some((level + 1, word));
+                    Ok(())
+                }
+            },
+            b'P' => {
+                self.precise.is_best = true;
+                Ok(())
+            }
             // x86 has no hypervisor ring to count in, so `h` with no other leaves nothing.
             b'h' if !word.bytes().any(|other| b"kKuU".contains(&other)) => {
                 Err(Fault(Problem::NoRing, word))
             }
-            // These ask for what is so anyway: the host's events, the best precision that there
-            // is, groups that may be split but are not rearranged, and another way to sum counts.
-            b'h' | b'H' | b'P' | b'W' | b'X' | b'b' => Ok(()),
+            // These ask for what is so anyway: the host's events, groups that may be split but are
+            // not rearranged, and another way to sum counts.
+            b'h' | b'H' | b'W' | b'X' | b'b' => Ok(()),
             _ => Err(Fault(Problem::PerfModifier(letter.into()), word)),
         })
     }

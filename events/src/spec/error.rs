@@ -34,7 +34,7 @@ pub enum Problem {
     },
     /// Both rings are switched off.
     NoRing,
-    /// perf's `p`, which needs PEBS or IBS.
+    /// perf's `p`, which an [`Event`](crate::Event) cannot hold.
     Precise,
     /// The select value has these bits, which the PMU reserves.
     ReservedBits(u64),
@@ -46,6 +46,8 @@ pub enum Problem {
     PerfModifier(char),
     /// An event file has this name, in an entry that could not be used.
     UnusableEntry,
+    /// More than three of perf's `p`.
+    TooPrecise,
 }
 
 impl fmt::Display for Problem {
@@ -64,7 +66,8 @@ impl fmt::Display for Problem {
                 return write!(f, "expected a number from {min} to {max}");
             }
             Self::NoRing => "the event would count in no ring",
-            Self::Precise => "precise sampling is not supported",
+            Self::Precise => "precision is asked of the probe, and not in its event's spec",
+            Self::TooPrecise => "there is no such level of precision",
             Self::ReservedBits(bits) => {
                 return write!(f, "this PMU reserves select bits {bits:#x}");
             }

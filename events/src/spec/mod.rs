@@ -9,6 +9,7 @@ pub(crate) mod qualifier;
 pub(crate) mod text;
 
 use draft::Draft;
+pub(crate) use draft::Precise;
 pub(crate) use error::Fault;
 pub use error::{ParseError, Problem};
 use name::Subject;
@@ -31,6 +32,8 @@ impl Event {
     ///
     /// Portable and numeric specs need no table, and tables of other PMUs are passed over. The
     /// event has no name: give it one with [`named`](Self::named).
+    ///
+    /// An event does not say how it is sampled, so perf's `:p` is refused: ask the driver for that.
     pub fn parse(spec: &str, pmu: Pmu, tables: &[&Table]) -> Result<Self, ParseError> {
         let scope = Scope {
             pmu: Some(pmu),
@@ -38,19 +41,22 @@ impl Event {
             tables,
         };
         match parse(spec, "", scope) {
-            Ok((event, _)) => Ok(event),
+            Ok((event, _, precise)) => match precise.level {
+                None => Ok(event),
+                Some((_, word)) => Err(Fault(Problem::Precise, word).within(spec)),
+            },
             Err(fault) => Err(fault.within(spec)),
         }
     }
 }
 
-/// Reads `spec` and then the qualifiers of the `{group}` that it is in. Returns the event, and
-/// the label that `name=` gave it.
+/// Reads `spec` and then the qualifiers of the `{group}` that it is in. Returns the event, the
+/// label that `name=` gave it, and how precise its samples must be.
 pub(crate) fn parse<'a>(
     spec: &'a str,
     shared: &'a str,
     scope: Scope,
-) -> Result<(Event, Option<&'a str>), Fault<'a>> {
+) -> Result<(Event, Option<&'a str>, Precise<'a>), Fault<'a>> {
     let (core, body) = without_perf_pmu(spec.trim())?;
     let scope = Scope {
         core: core.unwrap_or(scope.core),
@@ -75,7 +81,8 @@ pub(crate) fn parse<'a>(
         }
     }
     let event = draft.finish(scope.pmu)?;
-    Ok((core.map_or(event, |core| event.on_core(core)), draft.label))
+    let event = core.map_or(event, |core| event.on_core(core));
+    Ok((event, draft.label, draft.precise))
 }
 
 pub(crate) fn items(text: &str) -> impl Iterator<Item = &str> {
