@@ -30,10 +30,19 @@ pub use arch::{disable_interrupts, enable_interrupts};
 pub use exit::{Verdict, exit, report};
 pub use options::{Options, options};
 
-/// Names the kernel's main function, a `fn(&Options) -> Verdict`.
+/// Names the kernel's main function, a `fn(&Options) -> Verdict`. A `fn(Setup) -> Setup` may follow,
+/// which adds to the profiler's settings.
 #[macro_export]
 macro_rules! entry {
     ($main:path) => {
+        $crate::entry!($main, ::core::convert::identity);
+    };
+    ($main:path, $setup:path) => {
+        #[unsafe(no_mangle)]
+        fn kernel_setup(setup: $crate::profiler::Setup) -> $crate::profiler::Setup {
+            $setup(setup)
+        }
+
         #[unsafe(no_mangle)]
         fn kernel_main(options: &$crate::Options) -> $crate::Verdict {
             $main(options)

@@ -2,7 +2,8 @@
 
 use core::ops::Range;
 
-use barepmc::{Image, IoApicTimer, Kernel, Privilege, Probe, Profiler, Registers, Setup, Task};
+pub use barepmc::Setup;
+use barepmc::{Image, IoApicTimer, Kernel, Privilege, Probe, Profiler, Registers, Task};
 use spin::Once;
 
 use crate::console::Serial;
@@ -55,8 +56,11 @@ fn build_id() -> &'static [u8] {
 }
 
 pub(crate) fn init(pit: Option<Route>) {
+    unsafe extern "Rust" {
+        safe fn kernel_setup(setup: Setup) -> Setup;
+    }
     static TIMER: Once<IoApicTimer> = Once::new();
-    let mut setup = Setup::new()
+    let mut setup = kernel_setup(Setup::new())
         .cpus(cpus::cpu_count())
         .tasks(4 * task::MAX_TASKS)
         .local_apic(apic::page().unwrap_or(0))
