@@ -9,10 +9,13 @@ mod encoding;
 pub use encoding::Encode;
 use encoding::messages;
 
-use crate::{Event, Model};
+use crate::{Event, Level, Model};
 
 /// The size of a page of the guest.
 pub const PAGE: u64 = 4096;
+
+/// Where an access can find its line.
+pub const LEVELS: [Level; 4] = [Level::L1, Level::L2, Level::OtherCore, Level::Memory];
 
 /// What `model` counts for a select value, or for the code of a fixed counter.
 pub fn event(model: &Model, select: u64) -> Option<Event> {
@@ -51,6 +54,12 @@ messages! {
         period: u64,
         /// Whether the sample is a random event of its period, and not the last.
         is_random: bool,
+        /// Whether a sample tells of the load or store that caused it.
+        has_data: bool,
+        /// Whether it has the last branches.
+        has_branches: bool,
+        /// Counts the loads that take more than this many cycles, in place of what `select` does.
+        slower_than: Option<u16>,
     }
 
     /// What the tool wants of a running measurement.
@@ -95,6 +104,42 @@ messages! {
         waits: bool,
     }
 
+    /// The load or store that caused a sample.
+    struct DataAccess {
+        /// The linear address of its first byte.
+        address: u64,
+        /// Where it found its line, as a position in [`LEVELS`].
+        level: u8,
+        /// Whether its instruction read there.
+        is_load: bool,
+        /// Whether it wrote there.
+        is_store: bool,
+        /// Whether it did both atomically.
+        is_locked: bool,
+        /// Whether it missed the TLB.
+        missed_tlb: bool,
+    }
+
+    /// A branch that was taken.
+    struct TakenBranch {
+        /// Its linear address.
+        from: u64,
+        /// Its target's.
+        to: u64,
+        /// Whether the predictor was wrong.
+        is_mispredicted: bool,
+    }
+
+    /// What a sample holds besides its place.
+    struct Detail {
+        /// Whether that place is the instruction that caused the event, and not just its block.
+        is_exact: bool,
+        /// The access, if the counter asks for it and one caused the event.
+        access: Option<DataAccess>,
+        /// The last branches, from the newest, if the counter asks for them.
+        branches: Vec<TakenBranch>,
+    }
+
     /// The calls of one function on one CPU.
     struct Calls {
         /// How many began.
@@ -118,7 +163,7 @@ messages! {
         /// The plugin is loaded.
         0 => Hello { cpus: u16 },
         /// A sample of a counter, at the instruction that is `ahead` bytes on in the block.
-        1 => Sample { at: Snapshot, counter: u8, ahead: u16 },
+        1 => Sample { at: Snapshot, counter: u8, ahead: u16, detail: Detail },
         /// The CPU halts in an instruction of this length.
         2 => Halted { at: Snapshot, length: u16 },
         /// It runs again.
@@ -162,6 +207,16 @@ messages! {
         0 => Read { address: u64, length: u32 },
         /// Go on. With `needs`, the CPU need not wait the next time that it is here.
         1 => Resume { needs: Option<Needs>, function: Option<u32> },
+    }
+}
+
+impl Counter {
+    /// What it counts on `model`, or some of.
+    pub fn event(&self, model: &Model) -> Option<Event> {
+        match self.slower_than {
+            Some(_) => Some(Event::Loads),
+            None => event(model, self.select),
+        }
     }
 }
 

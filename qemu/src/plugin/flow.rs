@@ -81,6 +81,9 @@ impl Cpu {
         self.tally.note(Event::Branches);
         if outcome.taken {
             self.tally.note(Event::TakenBranches);
+            if (self.watch.as_ref()).is_some_and(|it| it.last_branches.is_waiting()) {
+                self.keep_branch(destination.0, outcome.mispredicted);
+            }
         }
         if outcome.mispredicted {
             self.tally.note(Event::BranchMisses);

@@ -1,11 +1,11 @@
 //! `barepmc record`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::bail;
-use barepmc_profile::internal::recording::Cause;
-use barepmc_wire::Source;
+use barepmc_profile::internal::recording::{Cause, Recording};
+use barepmc_wire::{Detail, Source};
 
 use crate::session::{EventRequest, Finished, MeasureOptions, Output, SampleOptions, Settings};
 use crate::{reading, term, values};
@@ -14,6 +14,8 @@ const EXAMPLES: &str = "\
 Examples:
   barepmc record --demo mix
   barepmc record -e dc-misses -n 10007 --cpu core2 --qemu kernel.elf -- -m 512
+  barepmc record --data --demo sharing
+  barepmc record -e branch-misses:pp --branches --demo mix
   barepmc record --qemu boot.iso --elf kernel.elf --duration 10
   barepmc record -t '^net' --serial /dev/ttyUSB0 --elf kernel.elf -- ./load-test.sh
 
@@ -35,7 +37,7 @@ pub struct Args {
     #[arg(short = 'I', long, value_name = "SECONDS", value_parser = values::seconds)]
     interval: Option<Duration>,
     /// Under the emulator, count every instruction by its address in place of sampling; no callers
-    #[arg(long, conflicts_with_all = ["counted", "interval", "period", "exact_period", "depth", "copy_stack"])]
+    #[arg(long, conflicts_with_all = ["counted", "interval", "period", "exact_period", "depth", "copy_stack", "data", "branches"])]
     exact: bool,
     #[command(flatten)]
     sampling: SampleOptions,
@@ -60,7 +62,29 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
         .measure
         .start(plan, || Output::prepare(&args.output).map(Some))?;
     term::note(format!("recording {}", session.target().name));
-    conclude(&session.run()?, &args.output.display().to_string())
+    let finished = session.run()?;
+    conclude(&finished, &args.output.display().to_string())?;
+    suggest_reports(&finished.recording, &args.output);
+    Ok(())
+}
+
+/// Names the reports that show what a plain one leaves out.
+fn suggest_reports(recording: &Recording, output: &Path) {
+    let has = |part| (recording.events().iter()).any(|it| it.config.mode.detail().has(part));
+    let report = match output.is_file() && output != Path::new(reading::USUAL_FILE) {
+        true => format!("barepmc report {}", output.display()),
+        false => "barepmc report".into(),
+    };
+    if has(Detail::DATA) {
+        term::note(format!(
+            "`{report} --by data` names the variables, and `--by cache-line` the lines that CPUs share"
+        ));
+    }
+    if has(Detail::BRANCHES) {
+        term::note(format!(
+            "`{report} --branches` shows the hottest and the most mispredicted jumps"
+        ));
+    }
 }
 
 /// Says what was written to `destination`, and fails if that holds no result.

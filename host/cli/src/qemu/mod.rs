@@ -36,6 +36,8 @@ const QEMU_32: &str = "qemu-system-i386";
 const DEFAULT_MODEL: &str = "corei7";
 
 const USING_HOST: &str = "using --cpu host: KVM with its virtual PMU";
+const KVM_LACKS_DETAIL: &str = "KVM gives its guests no data addresses, and seldom PEBS or branch \
+                                records; `--cpu host` tries it all the same";
 const USING_NONE: &str = "using --cpu none, which only profiles by time";
 
 fn cpu_names() -> PossibleValuesParser {
@@ -69,6 +71,9 @@ pub struct MachineOptions {
     /// Whether that default is turns.
     #[arg(skip)]
     pub prefers_turns: bool,
+    /// Whether the measurement needs PEBS, IBS or branch records.
+    #[arg(skip)]
+    pub needs_detail: bool,
     /// The plugin's sockets to the tool, if it is to measure from outside.
     #[arg(skip)]
     pub link: Option<[RawFd; 2]>,
@@ -173,7 +178,11 @@ impl Machine {
             || options.link.is_some()
             || wishes.count_instructions
             || options.accel.or(wishes.named) == Some(Accelerator::Tcg);
-        if !needs_emulation && kvm::may_have_pmu() && kvm::check_device("--cpu host").is_ok() {
+        let has_host =
+            !needs_emulation && kvm::may_have_pmu() && kvm::check_device("--cpu host").is_ok();
+        if has_host && options.needs_detail {
+            term::note(KVM_LACKS_DETAIL);
+        } else if has_host {
             match Self::with_kvms_pmu() {
                 Ok(machine) => {
                     term::note(USING_HOST);
@@ -191,7 +200,7 @@ impl Machine {
                 term::note(format!("using --cpu {DEFAULT_MODEL}: the emulated PMU"));
                 Ok(machine)
             }
-            Err(error) if !pmu_options.is_empty() => Err(error),
+            Err(error) if !pmu_options.is_empty() || options.needs_detail => Err(error),
             Err(error) => {
                 let machine = match options.accel {
                     Some(accelerator) => Self::without_pmu(accelerator),

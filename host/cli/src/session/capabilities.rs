@@ -1,9 +1,37 @@
 //! Fits a measurement to what the kernel's driver says that it can do.
 
-use barepmc_wire::{Capabilities, Cpu, EventConfig, MAX_DEPTH, Mode};
+use anyhow::bail;
+use barepmc_wire::{Capabilities, Cpu, Detail, EventConfig, MAX_DEPTH, Mode};
 
+use super::detail;
 use super::plan::{self, Chosen};
 use crate::term;
+
+/// Refuses detail that the `driver` was built without, and gives up what was only wished for.
+pub fn check_detail(events: &mut [Chosen], driver: Capabilities) -> anyhow::Result<()> {
+    if driver.has(Capabilities::DETAIL) {
+        return Ok(());
+    }
+    for Chosen {
+        config, required, ..
+    } in events
+    {
+        if *required != Detail::NONE {
+            bail!(
+                "cannot measure {}: {} needs a part of the driver that this kernel leaves out\n\
+                 help: add `Setup::detail`, or in C `barepmc_use_detail`, with this release's driver\n\
+                 help: under --qemu, `--no-driver` needs no change to the kernel",
+                config.name,
+                detail::words_for(*required),
+            );
+        }
+        if config.mode.detail() != Detail::NONE {
+            config.mode = Mode::SampleAtRandom;
+            detail::tell_precision(config);
+        }
+    }
+    Ok(())
+}
 
 /// Replaces what the `driver` cannot do by the nearest thing that it can.
 pub fn suit_driver(events: &mut Vec<Chosen>, driver: Capabilities, virtual_cpu: Option<&Cpu>) {

@@ -8,6 +8,7 @@ mod capabilities;
 mod chains;
 mod command;
 mod console;
+mod detail;
 mod echo;
 mod finished;
 mod link;

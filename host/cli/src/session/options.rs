@@ -4,8 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use barepmc_wire::{EventConfig, MAX_COPIED_BYTES, MAX_DEPTH};
+use barepmc_wire::{Detail, EventConfig, MAX_COPIED_BYTES, MAX_DEPTH};
 
+use super::detail::NOT_THROUGH_A_STUB;
 use super::plan::DEFAULT_DEPTH;
 use super::typing::Keys;
 use super::{EventRequest, Limits, Output, Plan, Session, Settings};
@@ -33,11 +34,19 @@ pub struct SampleOptions {
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "1024")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=MAX_COPIED_BYTES as i64))]
     copy_stack: Option<u16>,
+    /// Keep each sample's data address, latency and source; with no -e, sample L1 data misses
+    #[arg(long, conflicts_with = "exact_period")]
+    data: bool,
+    /// Keep the last branches that were taken before each sample
+    #[arg(short, long, conflicts_with = "exact_period")]
+    branches: bool,
 }
 
 impl SampleOptions {
     pub fn settings(&self) -> Settings {
+        let part = |is_asked, part| if is_asked { part } else { Detail::NONE };
         Settings {
+            detail: part(self.data, Detail::DATA).with(part(self.branches, Detail::BRANCHES)),
             period: self.period,
             exact_period: self.exact_period,
             depth: (self.copy_stack)
@@ -190,6 +199,10 @@ impl MeasureOptions {
         self.target.outside = Some(self.outside);
         self.target.check()?;
         let plan = plan.check()?;
+        if plan.needs_detail && self.target.gdb().is_some() {
+            return Err(exit::usage(NOT_THROUGH_A_STUB));
+        }
+        self.target.machine.needs_detail = plan.needs_detail;
         let output = output()?;
         let limits = Limits {
             wait: self.wait,

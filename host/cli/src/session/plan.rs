@@ -5,10 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use barepmc_events::internal::Parts;
-use barepmc_events::{self as events, Catalog, CpuModel, Event, Pmu, Portable};
+use barepmc_events::{
+    self as events, Catalog, CpuModel, Event, Pmu, Portable, Precision, Resolved,
+};
 use barepmc_profile::internal::recording::Recording;
-use barepmc_wire::{self as wire, Code, CoreKind, CpuSet, EventConfig, Mode, Transition};
+use barepmc_wire::{self as wire, Code, CoreKind, CpuSet, Detail, EventConfig, Mode, Transition};
 
+use super::detail::{self, Wish};
 use super::refusal;
 use crate::event_files::EventFiles;
 use crate::pattern;
@@ -39,6 +42,8 @@ pub struct Settings {
     pub period: Option<u32>,
     /// Whether each period's last event is sampled, and not a random one.
     pub exact_period: bool,
+    /// What each sample holds, besides the precision that its event's spec asks for.
+    pub detail: Detail,
     /// The most callers in a sample.
     pub depth: u8,
     /// Whether it follows [`Plan::tasks`], or every task if that is empty.
@@ -52,6 +57,7 @@ impl Settings {
             cpus: Vec::new(),
             period: None,
             exact_period: false,
+            detail: Detail::NONE,
             depth: 0,
             per_task: false,
         }
@@ -74,6 +80,18 @@ pub struct EventRequest {
     pub settings: Settings,
 }
 
+impl EventRequest {
+    fn wish<'a>(&self, event: &'a Event, name: &'a str, precision: Precision) -> Wish<'a> {
+        Wish {
+            event,
+            name,
+            precision,
+            options: self.settings.detail,
+            exact_period: self.settings.exact_period,
+        }
+    }
+}
+
 /// A measurement as the user asked for it.
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
@@ -93,6 +111,8 @@ pub struct Checked {
     event_files: EventFiles,
     pub task_ids: Vec<u64>,
     pub automaton: Vec<Transition>,
+    /// Whether it needs PEBS, IBS or branch records, as far as can be told without a target.
+    pub needs_detail: bool,
 }
 
 /// An event for a kernel.
@@ -100,16 +120,26 @@ pub struct Chosen {
     pub config: EventConfig,
     /// Whether the tool picked it, and so may do without it.
     pub optional: bool,
+    /// What its samples must hold. For `:P` its mode asks for more, until that is refused.
+    pub required: Detail,
 }
 
 impl Plan {
     /// Finds the mistakes that can be found before a target is booted or disturbed.
     pub fn check(self) -> anyhow::Result<Checked> {
         let event_files = EventFiles::open(&self.event_files, |_, _| {})?;
+        let mut needs_detail = false;
         for request in &self.events {
             if let Some(spec) = &request.spec {
                 event_files.check(spec).map_err(exit::usage)?;
+                let mut pmus = [None].into_iter().chain(Pmu::ALL.iter().copied().map(Some));
+                let found = pmus.find_map(|pmu| event_files.catalog.resolve(spec, pmu).ok());
+                for found in found.iter().flatten() {
+                    let wish = request.wish(&found.event, &found.name, found.precision);
+                    needs_detail |= self.required(request, wish)? != Detail::NONE;
+                }
             }
+            needs_detail |= request.settings.detail != Detail::NONE;
             cpu_set(&request.settings.cpus)?;
         }
         let (mut task_ids, mut patterns) = (Vec::new(), Vec::new());
@@ -134,7 +164,21 @@ impl Plan {
             event_files,
             task_ids,
             automaton,
+            needs_detail,
         })
+    }
+
+    /// What the samples of one of `request`'s events must hold.
+    fn required(&self, request: &EventRequest, wish: Wish) -> anyhow::Result<Detail> {
+        let is_sampled = |it: &EventRequest| it.settings.mode == Mode::Sample;
+        if is_sampled(request) {
+            return wish.required();
+        }
+        // `run` both counts and samples the same specs.
+        if !(self.events.iter()).any(|it| it.spec == request.spec && is_sampled(it)) {
+            wish.check_counted()?;
+        }
+        Ok(Detail::NONE)
     }
 
     /// Whether the user chose nothing, so that any measurement will do.
@@ -161,19 +205,32 @@ impl Checked {
     /// The events for the kernel that `kernel` describes.
     pub fn choose(&self, kernel: &Recording) -> anyhow::Result<Vec<Chosen>> {
         let (catalog, mut chosen) = (self.catalog_for(kernel)?, Vec::new());
-        for EventRequest { spec, settings } in &self.plan.events {
+        if self.needs_detail && is_debugger(kernel) {
+            return Err(exit::usage(detail::NOT_THROUGH_A_STUB));
+        }
+        for request @ EventRequest { spec, settings } in &self.plan.events {
             let events = match spec {
-                Some(spec) => Self::resolve(&catalog, spec, kernel)?,
-                None => usual_events(settings.mode, kernel)?
-                    .into_iter()
-                    .map(|event| (event, event.name().into()))
+                Some(spec) => (Self::resolve(&catalog, spec, kernel)?.into_iter())
+                    .map(|found| (found.event, found.name, found.precision))
                     .collect(),
+                None => (usual_events(settings, kernel)?.into_iter())
+                    .map(|event| (event, event.name().into(), Precision::Any))
+                    .collect::<Vec<(_, String, _)>>(),
             };
-            for (event, name) in events {
-                let config = configure(&event, &name, settings)?;
+            for (event, name, precision) in events {
+                let mut config = configure(&event, &name, settings)?;
+                let wish = request.wish(&event, &name, precision);
+                let required = self.plan.required(request, wish)?;
+                if config.mode.is_random() {
+                    config.mode = detail::mode_with(match wish.wants_best() {
+                        true => required.with(Detail::EXACT),
+                        false => required,
+                    });
+                }
                 chosen.push(Chosen {
                     config,
                     optional: spec.is_none(),
+                    required,
                 });
             }
         }
@@ -196,11 +253,7 @@ impl Checked {
     }
 
     /// On a hybrid part, a name from one kind of core's table is measured on those cores alone.
-    fn resolve(
-        catalog: &Catalog,
-        spec: &str,
-        kernel: &Recording,
-    ) -> anyhow::Result<Vec<(Event, String)>> {
+    fn resolve(catalog: &Catalog, spec: &str, kernel: &Recording) -> anyhow::Result<Vec<Resolved>> {
         let mut failure = None;
         for cpu in kernel.cpus().filter(|cpu| cpu.scheme.is_ok()) {
             let model = model_of(cpu);
@@ -225,7 +278,10 @@ impl Checked {
                     return Ok(found
                         .into_iter()
                         .filter(|found| !is_needless(&found.name))
-                        .map(|found| (place(found.event), found.name))
+                        .map(|mut found| {
+                            found.event = place(found.event);
+                            found
+                        })
                         .collect());
                 }
                 Err(error) => failure.get_or_insert(error),
@@ -240,10 +296,7 @@ impl Checked {
                     .iter()
                     .all(|found| found.event.code() == events::internal::Code::Time) =>
             {
-                Ok(found
-                    .into_iter()
-                    .map(|found| (found.event, found.name))
-                    .collect())
+                Ok(found)
             }
             _ => Err(no_pmu(&format!("measure {spec}"), kernel)),
         }
@@ -260,18 +313,20 @@ fn no_pmu(what: &str, kernel: &Recording) -> anyhow::Error {
     }
 }
 
-fn usual_events(mode: Mode, kernel: &Recording) -> anyhow::Result<Vec<Event>> {
+fn is_debugger(kernel: &Recording) -> bool {
+    (kernel.cpus()).any(|cpu| cpu.scheme == Err(wire::NoPmu::Debugger))
+}
+
+fn usual_events(settings: &Settings, kernel: &Recording) -> anyhow::Result<Vec<Event>> {
     let cpu = kernel.cpus().find(|cpu| cpu.scheme.is_ok());
     let has_timer = kernel.hello().is_some_and(|hello| hello.has_timer);
-    if mode == Mode::Sample {
+    if settings.mode == Mode::Sample {
         return match cpu {
+            _ if settings.detail.has(Detail::DATA) => Ok(vec![Event::DC_MISSES]),
+            // No timer could stand in, so the kernel is left to say what it lacks.
+            _ if settings.detail != Detail::NONE => Ok(vec![Event::CYCLES]),
             Some(cpu) if cpu.can_sample || !has_timer => Ok(vec![Event::CYCLES]),
-            _ if kernel
-                .cpus()
-                .any(|cpu| cpu.scheme == Err(wire::NoPmu::Debugger)) =>
-            {
-                Ok(vec![Event::TIME])
-            }
+            _ if is_debugger(kernel) => Ok(vec![Event::TIME]),
             _ if has_timer => {
                 term::note("sampling time, since the kernel has no counter that can interrupt");
                 Ok(vec![Event::TIME])

@@ -1,6 +1,6 @@
 //! A kernel's refusal, as a sentence for the user of the host tool.
 
-use barepmc_wire::{Code, Error, EventConfig, NoPmu};
+use barepmc_wire::{Code, Error, EventConfig, NoDetail, NoPmu};
 
 const HOW_TO_GET_A_PMU: &str = "\
 help: in QEMU, `--cpu corei7` emulates a PMU and `--cpu host` passes on KVM's; \
@@ -16,6 +16,16 @@ pub fn reason(error: Error) -> String {
         Error::NoPmu(_) => format!("{error}\n{HOW_TO_GET_A_PMU}"),
         _ => error.to_string(),
     }
+}
+
+/// Whether detail was refused that the event has, and this CPU does not report.
+pub fn is_for_lack_of_hardware(error: Error) -> bool {
+    let lies_with_event = [
+        NoDetail::NO_INSTRUCTION,
+        NoDetail::NO_DATA_EVENT,
+        NoDetail::NOT_RANDOM,
+    ];
+    matches!(error, Error::NoDetail { cause, .. } if !lies_with_event.contains(&cause))
 }
 
 /// Names the event at fault, or else all of them.

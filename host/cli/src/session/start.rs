@@ -1,5 +1,6 @@
 //! The conversation that gets a measurement going.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail};
@@ -7,11 +8,11 @@ use barepmc_profile::internal::recording::Recording;
 use barepmc_wire::armor::Armor;
 use barepmc_wire::{Capabilities, Code, Error, Request, Start};
 
-use super::capabilities::suit_driver;
+use super::capabilities::{check_detail, suit_driver};
 use super::link::{Link, Reply};
 use super::plan::{self, Checked, Chosen};
 use super::reminder::{LONG_WAIT, Reminder};
-use super::{chains, echo, menu, period, refusal};
+use super::{chains, detail, echo, menu, period, refusal};
 use crate::target::{GuestExit, Kind};
 use crate::{interrupt, term};
 
@@ -341,8 +342,10 @@ impl Starter<'_> {
     fn start(&mut self, mut described: u32, fresh: bool) -> anyhow::Result<Running> {
         let (mut events, mut driver) = (None, Capabilities::NONE);
         let (mut refusal, mut is_virtual) = (Error::BadRequest, false);
-        for draft in 0..DRAFTS {
-            if draft > 0 {
+        let (mut drafts, mut most_drafts, mut lowered) = (0, DRAFTS, BTreeSet::new());
+        while drafts < most_drafts {
+            drafts += 1;
+            if drafts > 1 {
                 described = self.ask(Request::Describe)?.stream;
             }
             let whole = |kernel: &&Recording| {
@@ -365,6 +368,7 @@ impl Starter<'_> {
                     let virtual_cpu = kernel.cpus().find(|cpu| plan::is_virtual(cpu));
                     is_virtual = virtual_cpu.is_some();
                     driver = kernel.capabilities().unwrap_or_default();
+                    check_detail(events, driver)?;
                     suit_driver(events, driver, virtual_cpu);
                     events
                 }
@@ -385,6 +389,8 @@ impl Starter<'_> {
                     }
                 })?;
             let Err(error) = reply.result else {
+                let lowered = lowered.iter().filter_map(|&at: &usize| events.get(at));
+                lowered.for_each(|event| detail::tell_precision(&event.config));
                 return Ok(Running {
                     stream: reply.stream,
                     ours: true,
@@ -393,6 +399,14 @@ impl Starter<'_> {
             };
             refusal = error;
             let at_fault = error.event().map(usize::from);
+            if let Some(at) = at_fault
+                && let Some(event) = events.get_mut(at)
+                && detail::lower_precision(&mut event.config, event.required)
+            {
+                lowered.insert(at);
+                most_drafts += 1;
+                continue;
+            }
             let spare = at_fault.filter(|&at| {
                 events.len() > 1 && events.get(at).is_some_and(|event| event.optional)
             });
@@ -415,6 +429,15 @@ impl Starter<'_> {
                 plan::SHOW_THE_HOST,
             );
             bail!("{error}; {why}\n{help}");
+        }
+        let is_in_qemu = matches!(
+            self.link.target.kind,
+            Kind::Demo | Kind::Kernel | Kind::Disk
+        );
+        if is_in_qemu && refusal::is_for_lack_of_hardware(refusal) {
+            bail!(
+                "{error}\nhelp: `--no-driver` takes such samples in the emulator, on any of its models"
+            );
         }
         Err(error)
     }

@@ -3,6 +3,7 @@
 //! Whatever can stop a CPU and read it feeds a [`Recorder`]. That finds the files of the code,
 //! unwinds the stack, and writes the stream that a driver would have sent.
 
+mod detail;
 mod matching;
 mod places;
 mod spaces;
@@ -22,6 +23,7 @@ use crate::{
     profile::{SymbolError, distinct_programs},
     unwind::{Frame, Loaded, Unwinder, follows_halt},
 };
+pub use detail::RawDetail;
 use matching::Window;
 pub use places::{Linked, Place, starts_of};
 use spaces::Spaces;
@@ -194,11 +196,28 @@ impl Recorder {
     /// Records a sample of the instruction that the CPU will reach `ahead` bytes on, with no branch between.
     /// Says whether its chain is plain: all in the kernel, with no interrupt or system call.
     pub fn sample_ahead(&mut self, raw: &RawSample, ahead: u64, memory: &mut dyn Memory) -> bool {
+        self.sample_in_detail(raw, ahead, &RawDetail::default(), memory)
+    }
+
+    /// The same, with more that is known of the sample.
+    pub fn sample_in_detail(
+        &mut self,
+        raw: &RawSample,
+        ahead: u64,
+        detail: &RawDetail,
+        memory: &mut dyn Memory,
+    ) -> bool {
         let Some(event) = self.wanted(raw.cpu, raw.event, raw.ring) else {
             return false;
         };
         let depth = usize::from(event.depth).min(MAX_DEPTH);
-        let (mut frames, end, is_new) = self.unwind(raw, depth, memory);
+        // Only the callers show how far the stack reaches.
+        let sought = if detail.access.is_some() {
+            MAX_DEPTH
+        } else {
+            depth
+        };
+        let (mut frames, end, is_new) = self.unwind(raw, sought, memory);
         // UEFI takes seconds to start an application, which would dwarf its profile.
         if self.is_under_uefi && self.kernel_offset.is_none() {
             return false;
@@ -213,9 +232,14 @@ impl Recorder {
             (leaf.file.as_ref()).is_some_and(|file| follows_halt(file, leaf.address, raw.mode))
         });
         let has_files = !self.spaces.matcher.files.is_empty();
-        let end = if has_files { end } else { WalkEnd::NotWalked };
+        let kept = &frames[..frames.len().min(depth + 1)];
+        let end = match kept.len() < frames.len() {
+            _ if !has_files || depth == 0 => WalkEnd::NotWalked,
+            true => WalkEnd::TooDeep,
+            false => end,
+        };
         let mut nodes = vec![(NodeKind::Root(end), 0)];
-        nodes.extend(frames.iter().rev().map(|frame| self.node(frame, raw.mode)));
+        nodes.extend(kept.iter().rev().map(|frame| self.node(frame, raw.mode)));
         if is_idle {
             // The CPU is still in the instruction before, as a caller is.
             if let Some((kind @ NodeKind::Interrupted, _)) = nodes.last_mut() {
@@ -223,6 +247,7 @@ impl Recorder {
             }
             nodes.push((NodeKind::Label(Label::Idle), 0));
         }
+        self.add_detail(&mut nodes, detail, &frames);
         self.write(&nodes, raw.count);
         // A reader doubts an excerpt that is as old as its image.
         if !is_new && !matches!(self.node(leaf, raw.mode).0, NodeKind::Label(_)) {

@@ -219,9 +219,12 @@ impl StreamWriter {
     pub fn describe(&mut self) {
         self.described = true;
         self.defined.clear();
-        let capabilities = Capabilities::RANDOM_SAMPLING
+        let mut capabilities = Capabilities::RANDOM_SAMPLING
             .with(Capabilities::STACK_COPIES)
             .with(Capabilities::CHECKED_COUNTERS);
+        if self.source == Source::EmulatedOutside {
+            capabilities = capabilities.with(Capabilities::DETAIL);
+        }
         let mut records = vec![
             Record::Hello(self.hello),
             Record::Capabilities(capabilities),

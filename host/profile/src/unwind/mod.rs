@@ -128,6 +128,8 @@ pub(crate) struct Frame {
     /// Whether `address` follows a call. If not, it is an instruction that was about to run.
     pub is_return: bool,
     pub is_user: bool,
+    /// Where its part of the stack begins, if that is known.
+    pub stack_pointer: Option<u64>,
     /// `None` if no file holds the code.
     pub file: Option<Loaded>,
 }
@@ -341,6 +343,7 @@ impl Cursor {
             address: registers.ip,
             is_return,
             is_user,
+            stack_pointer: registers.general[Registers::SP],
             file: None,
         };
         frame.file = locate(&frame, memory);

@@ -14,10 +14,12 @@ use super::super::site::Site;
 use super::super::tagged::Tagged;
 use super::calls;
 use super::exact::Counted;
+use super::operand::Use;
 use super::tool::plan;
 use super::watch::Shape;
 use crate::Event;
-use crate::machine::instruction::{Branch, Instruction};
+use crate::link::{Counter, DataAccess, LEVELS};
+use crate::machine::instruction::{Branch, Instruction, MAX_LENGTH};
 
 /// The size of an exception's error code, at most.
 const ERROR_CODE: u64 = 8;
@@ -35,6 +37,13 @@ callbacks! {
     fn after_cli(cpu, shape: UserData) { cpu.look_ahead(borrow(shape)) }
     fn load(cpu, info: u32, address: u64, offset: UserData) { access(cpu, Event::Loads, info, address, offset) }
     fn store(cpu, info: u32, address: u64, offset: UserData) { access(cpu, Event::Stores, info, address, offset) }
+    fn load_in_detail(cpu, info: MemoryInfo, address: u64, site: UserData) {
+        access_in_detail(cpu, Event::Loads, info, address, Tagged(site as u64))
+    }
+    fn store_in_detail(cpu, info: MemoryInfo, address: u64, site: UserData) {
+        access_in_detail(cpu, Event::Stores, info, address, Tagged(site as u64))
+    }
+    fn start_branch(cpu, offset: UserData) { cpu.start_branch(offset as u64) }
     fn before_branch(cpu, offset: UserData) {
         if Clock::with(cpu.index, Clock::is_ringing) {
             cpu.note_branch(offset as u64);
@@ -66,8 +75,37 @@ callbacks! {
 fn access(cpu: &mut Cpu, kind: Event, info: MemoryInfo, address: u64, offset: UserData) {
     cpu.access_memory(kind, info, address);
     if cpu.tally.take_reached() {
-        cpu.sample_instruction(offset as u64);
+        cpu.sample_access(offset as u64, None);
     }
+}
+
+/// `site` is the instruction's offset in its page, tagged with its [`Use`].
+#[inline]
+fn access_in_detail(cpu: &mut Cpu, kind: Event, info: MemoryInfo, address: u64, site: Tagged) {
+    let Some(served) = cpu.access_memory(kind, info, address) else {
+        return;
+    };
+    let (is_load, ring) = (kind == Event::Loads, cpu.ring);
+    let is_due = is_load && cpu.watch().count_slow_load(served.level.latency(), ring);
+    if cpu.tally.take_reached() || is_due {
+        let usage = Use::ALL[site.tag() as usize];
+        let access = DataAccess {
+            address,
+            level: LEVELS.iter().take_while(|&&it| it != served.level).count() as u8,
+            is_load: is_load || usage != Use::Reads,
+            is_store: !is_load || usage != Use::Reads,
+            is_locked: usage == Use::ModifiesAtomically,
+            missed_tlb: served.missed_tlb,
+        };
+        cpu.sample_access(site.address(), Some(access));
+    }
+}
+
+fn use_of(site: &Site) -> Use {
+    let mut bytes = [0; MAX_LENGTH];
+    // SAFETY: QEMU copies no more than the length given.
+    let length = unsafe { qemu_plugin_insn_data(site.insn, bytes.as_mut_ptr(), bytes.len()) };
+    Use::of(&bytes[..length])
 }
 
 fn lend<T>(value: &'static T) -> u64 {
@@ -177,6 +215,11 @@ impl<'a> Additions<'a> {
             }
             _ => {}
         }
+        if matches!(site.instruction, Instruction::Branch(_))
+            && plan().counters.iter().any(|counter| counter.has_branches)
+        {
+            site.call(start_branch, Registers::Read, offset);
+        }
         match site.instruction {
             _ if plan().functions == 0 => {}
             Instruction::Branch(Branch::Return) => {
@@ -190,9 +233,18 @@ impl<'a> Additions<'a> {
                 true => Registers::Read,
                 false => Registers::Ignore,
             };
-            let (insn, offset) = (site.insn, offset as UserData);
-            qemu_plugin_register_vcpu_mem_cb(insn, load, registers(), Direction::Load, offset);
-            qemu_plugin_register_vcpu_mem_cb(insn, store, registers(), Direction::Store, offset);
+            let is_in_detail = |it: &Counter| it.has_data || it.slower_than.is_some();
+            let ([load, store], data): ([MemoryCallback; 2], _) =
+                match plan().counters.iter().any(is_in_detail) {
+                    true => (
+                        [load_in_detail, store_in_detail],
+                        Tagged::new(offset, use_of(site) as u64).0,
+                    ),
+                    false => ([load, store], offset),
+                };
+            let (insn, data) = (site.insn, data as UserData);
+            qemu_plugin_register_vcpu_mem_cb(insn, load, registers(), Direction::Load, data);
+            qemu_plugin_register_vcpu_mem_cb(insn, store, registers(), Direction::Store, data);
         }
     }
 

@@ -1,8 +1,10 @@
 //! Measures a guest for the tool, from outside. The guest then has no PMU, and sees nothing.
 
+mod branches;
 mod calls;
 mod exact;
 mod instrument;
+mod operand;
 mod snapshot;
 mod tool;
 mod watch;

@@ -31,11 +31,15 @@ impl Cpu {
     /// The linear address of the instruction in the running block that is `offset` bytes into its
     /// page. Within a block the instruction pointer lags, and blocks are shared between mappings.
     pub(super) fn locate(&mut self, offset: u64) -> u64 {
-        let mut lagging = self.guest.get(Ip);
-        if self.is_real_or_vm86() {
-            lagging += self.guest.get(Cs) << 4;
-        }
+        let lagging = self.linear_ip();
         lagging.wrapping_add(offset.wrapping_sub(lagging) % PAGE)
+    }
+
+    pub(super) fn linear_ip(&mut self) -> u64 {
+        match self.is_real_or_vm86() {
+            true => self.guest.get(Ip) + (self.guest.get(Cs) << 4),
+            false => self.guest.get(Ip),
+        }
     }
 
     fn is_real_or_vm86(&mut self) -> bool {

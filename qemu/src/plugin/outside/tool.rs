@@ -11,7 +11,7 @@ use super::super::guest::Guest;
 use super::super::probes::Probes;
 use super::super::{MAX_CPUS, options};
 use super::exact;
-use crate::link::{self, Answer, Command, Encode, Message, Needs, PAGE, Plan, Totals};
+use crate::link::{Answer, Command, Encode, Message, Needs, PAGE, Plan, Totals};
 
 /// Messages are sent once they fill this many bytes, or have waited this long.
 const BATCH: usize = 1 << 16;
@@ -57,8 +57,11 @@ fn start() -> (Plan, Instant) {
     let plan = Plan::get(&mut commands).unwrap_or_default();
     let mut probes = Probes::default();
     for counter in &plan.counters {
-        let event = link::event(options().model, counter.select);
+        let event = counter.event(options().model);
         probes = probes.with(event.map(Probes::needed_for).unwrap_or_default());
+        if counter.has_branches {
+            probes = probes.with(Probes::BRANCHES);
+        }
     }
     probes.install_first();
     // This is a CPU's thread, so the new one too blocks the signals that are meant for QEMU.

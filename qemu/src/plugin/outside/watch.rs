@@ -7,13 +7,15 @@
 use std::sync::Mutex;
 
 use super::super::cpu::Cpu;
+use super::super::data::CoherentCaches;
 use super::super::guest::{RESUME_FLAG, Register::*};
 use super::super::options;
+use super::branches::LastBranches;
 use super::calls::OpenCalls;
 use super::snapshot::Familiar;
 use super::tool::{self, TOTALS, plan};
 use crate::events::PerEvent;
-use crate::link::{self, Calls, Message, Snapshot, Totals};
+use crate::link::{Calls, DataAccess, Detail, Message, Snapshot, Totals};
 use crate::machine::windows::Windows;
 use crate::{Event, Ring};
 
@@ -40,6 +42,8 @@ struct Counter {
     user: bool,
     total: u64,
     windows: Windows,
+    /// If it counts only some loads: the latency that they exceed, and how many are not yet in `total`.
+    slow_loads: Option<(u16, u64)>,
 }
 
 impl Counter {
@@ -56,9 +60,12 @@ pub struct Watch {
     pub(super) totals: &'static Mutex<Totals>,
     pub(super) familiar: Familiar,
     pub(super) calls: OpenCalls,
+    pub last_branches: LastBranches,
     is_halted: bool,
     /// The CPU before its last branch, if that might be sampled.
     branch: Option<Snapshot>,
+    /// Held while data is sampled.
+    _coherence: Option<CoherentCaches>,
 }
 
 impl Watch {
@@ -66,12 +73,13 @@ impl Watch {
         let counters = plan().counters.iter().zip(0..).map(|(counter, index)| {
             let seed = counter.is_random.then_some((cpu as u64) << 32 | index);
             Counter {
-                event: link::event(options().model, counter.select)
+                event: (counter.event(options().model))
                     .filter(|_| counter.cpus.get(cpu) == Some(&true)),
                 kernel: counter.kernel,
                 user: counter.user,
                 total: 0,
                 windows: Windows::new(counter.period, seed),
+                slow_loads: counter.slower_than.map(|latency| (latency, 0)),
             }
         });
         let counts = vec![0; plan().counters.len()];
@@ -87,13 +95,34 @@ impl Watch {
             calls: OpenCalls::default(),
             is_halted: false,
             branch: None,
+            last_branches: LastBranches::default(),
+            _coherence: (plan().counters.iter().any(|it| it.has_data)).then(CoherentCaches::new),
         }
+    }
+
+    /// Takes note of a load's latency, and says whether that makes a sample due.
+    #[inline]
+    pub(super) fn count_slow_load(&mut self, latency: u16, ring: Ring) -> bool {
+        let mut is_due = false;
+        for counter in self.counters.iter_mut() {
+            if counter.event_in(ring).is_some()
+                && let Some((threshold, unsettled)) = &mut counter.slow_loads
+                && latency > *threshold
+            {
+                *unsettled += 1;
+                is_due |= counter.windows.due() <= counter.total + *unsettled;
+            }
+        }
+        is_due
     }
 
     pub fn count(&mut self, counts: &PerEvent, ring: Ring) {
         let mut totals = self.totals.lock().unwrap();
         for (index, counter) in self.counters.iter_mut().enumerate() {
-            let count = counter.event_in(ring).map_or(0, |event| counts[event]);
+            let count = match &mut counter.slow_loads {
+                Some((_, unsettled)) => std::mem::take(unsettled),
+                None => counter.event_in(ring).map_or(0, |event| counts[event]),
+            };
             counter.total += count;
             totals.counts[index] = counter.total;
             for function in totals.functions.iter_mut().filter(|it| it.open != 0) {
@@ -109,7 +138,10 @@ impl Watch {
         let mut is_waiting = self.is_halted || self.calls.is_ending();
         headroom[Event::Instructions] = LONGEST_LAG;
         for counter in &self.counters {
-            let Some(event) = counter.event_in(ring) else {
+            let Some(event) = counter
+                .event_in(ring)
+                .filter(|_| counter.slow_loads.is_none())
+            else {
                 continue;
             };
             let mut left = counter.windows.due().saturating_sub(counter.total);
@@ -164,7 +196,7 @@ impl Cpu {
                 counter.windows.advance();
                 let at = at.get_or_insert_with(|| self.snapshot_at(shape.first));
                 let ahead = place.map_or(0, |place| coming[place as usize]);
-                self.send_sample(at.clone(), index, ahead);
+                self.send_sample(at.clone(), index, ahead, place.is_some(), None);
             }
         }
         self.set_alarm();
@@ -175,19 +207,45 @@ impl Cpu {
         self.snapshot(ip, plan().has_callers)
     }
 
-    fn send_sample(&mut self, at: Snapshot, counter: usize, ahead: u16) {
+    fn send_sample(
+        &mut self,
+        at: Snapshot,
+        counter: usize,
+        ahead: u16,
+        is_exact: bool,
+        access: Option<&DataAccess>,
+    ) {
+        let asked = &plan().counters[counter];
+        let detail = Detail {
+            is_exact,
+            access: access.filter(|_| asked.has_data).cloned(),
+            branches: match asked.has_branches {
+                true => {
+                    let cr3 = self.guest.get(Cr3);
+                    self.watch().last_branches.seen_by(asked, cr3)
+                }
+                false => Vec::new(),
+            },
+        };
         self.tell(at, ahead.into(), |at| Message::Sample {
             at,
             counter: counter as u8,
             ahead,
+            detail,
         });
     }
 
-    /// Takes the samples of the events that the instruction at `offset` in its page has just caused.
-    /// An instruction changes no register before its accesses have succeeded.
+    /// Takes the samples of the events that fetching the block at `offset` in its page has just caused.
     #[cold]
     pub fn sample_instruction(&mut self, offset: u64) {
-        self.sample_due(|cpu| Some(cpu.snapshot_at(offset)));
+        self.sample_due(|cpu| Some(cpu.snapshot_at(offset)), false, None);
+    }
+
+    /// The same for an access of the instruction there, which changes no register before its
+    /// accesses have succeeded.
+    #[cold]
+    pub(super) fn sample_access(&mut self, offset: u64, access: Option<DataAccess>) {
+        self.sample_due(|cpu| Some(cpu.snapshot_at(offset)), true, access.as_ref());
     }
 
     /// Before a branch, while the alarm rings.
@@ -199,10 +257,15 @@ impl Cpu {
     #[cold]
     pub fn sample_branch(&mut self) {
         let mut branch = self.watch().branch.take();
-        self.sample_due(|_| branch.take());
+        self.sample_due(|_| branch.take(), true, None);
     }
 
-    fn sample_due(&mut self, mut snapshot: impl FnMut(&mut Self) -> Option<Snapshot>) {
+    fn sample_due(
+        &mut self,
+        mut snapshot: impl FnMut(&mut Self) -> Option<Snapshot>,
+        is_exact: bool,
+        access: Option<&DataAccess>,
+    ) {
         self.settle();
         let mut at = None;
         for index in 0..self.watch().counters.len() {
@@ -214,7 +277,7 @@ impl Cpu {
                     break;
                 };
                 self.watch().counters[index].windows.advance();
-                self.send_sample(at, index, 0);
+                self.send_sample(at, index, 0, is_exact, access);
             }
         }
         self.set_alarm();

@@ -93,6 +93,7 @@ impl Args {
         let command = self.target.take_trailing(std::mem::take(&mut self.words));
         let plan = self.plan()?;
         self.target.check()?;
+        self.target.machine.needs_detail = plan.needs_detail;
         let symbols = self.conversions.symbols(&self.target.elfs);
         // A path that is wrong is best found before measuring.
         symbols.symbolizer()?;

@@ -82,6 +82,7 @@ impl Boot {
         let arguments = &mut self.target.qemu_arguments;
         let waits_for_debugger = arguments.iter().any(|word| word == "-S");
         arguments.extend(invitation.arguments.clone());
+        self.target.machine.needs_detail = self.plan.needs_detail;
         let target = Target::open(&self.target)?;
         let elfs = target.elfs.clone();
         let mut kernel = Attendance::new(target, output)?;

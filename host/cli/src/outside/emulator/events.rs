@@ -1,7 +1,8 @@
 //! An emulated processor as a driver would describe it, and what it counts for each event.
 
-use barepmc_events::{self as events, CpuModel, Portable};
-use barepmc_vpmu::{Event, Model, Pmu, link};
+use barepmc_events::internal::LOAD_LATENCY;
+use barepmc_events::{self as events, CpuModel, Portable, select};
+use barepmc_vpmu::{Event, Level, Model, Pmu, link};
 use barepmc_wire::{Code, CoreKind, Cpu, DEFAULT_PERIOD, Error, EventConfig, Scheme, Vendor};
 
 /// `count` CPUs of `model`.
@@ -62,14 +63,25 @@ pub fn modelled(config: &EventConfig, model: &'static Model, event: u8) -> Resul
         return Err(Error::TimeNotAlone);
     }
     let select = select(config, &describe(model, 1)).ok_or(Error::NoSuchEvent { event })?;
+    if latency_threshold(config).is_some() {
+        return Ok(Event::Loads);
+    }
     (link::event(model, select).filter(|_| config.extra_msr == 0))
         .ok_or(Error::NotModelled { event })
 }
 
+/// For a load-latency event with no modifiers, the cycles that a load must exceed to count.
+pub fn latency_threshold(config: &EventConfig) -> Option<u16> {
+    let is_plain = config.select & !(select::CODE | select::UMASK) == 0;
+    (config.extra_msr == LOAD_LATENCY && is_plain).then_some(config.extra_value as u16)
+}
+
 /// Rarer events get shorter periods.
-pub fn usual_period(event: Event) -> u32 {
+pub fn usual_period(event: Event, config: &EventConfig) -> u32 {
     use Event::*;
+    let only_misses = latency_threshold(config).is_some_and(|it| it >= Level::L1.latency());
     match event {
+        Loads if only_misses => usual_period(DataMisses, config),
         Instructions | Cycles | MaskedCycles => DEFAULT_PERIOD,
         Branches | TakenBranches | Loads | Stores | DataAccesses => DEFAULT_PERIOD / 4,
         Interrupts => 1,

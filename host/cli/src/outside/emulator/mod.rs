@@ -1,5 +1,6 @@
 //! Samples and counts that the emulated PMU's plugin takes itself.
 
+mod detail;
 mod events;
 mod exact;
 mod functions;
@@ -14,7 +15,7 @@ use anyhow::bail;
 use barepmc_profile::internal::outside::{Machine, Recorder};
 use barepmc_vpmu::link::{Command, Counter, Message, Plan, Totals};
 use barepmc_vpmu::{Event, Model};
-use barepmc_wire::{self as wire, Count, Error, EventConfig, Mode};
+use barepmc_wire::{self as wire, Count, Detail, Error, EventConfig};
 
 use super::{OutsideOptions, Source};
 use exact::Exact;
@@ -78,7 +79,10 @@ impl Sampler {
                 true => config.period.into(),
                 false => 0,
             },
-            is_random: config.mode == Mode::SampleAtRandom,
+            is_random: config.mode.is_random(),
+            has_data: config.mode.detail().has(Detail::DATA),
+            has_branches: config.mode.detail().has(Detail::BRANCHES),
+            slower_than: events::latency_threshold(config),
         }
     }
 
@@ -89,10 +93,18 @@ impl Sampler {
             return Ok(false);
         };
         match message {
-            Message::Sample { at, counter, ahead } => {
+            Message::Sample {
+                at,
+                counter,
+                ahead,
+                detail,
+            } => {
+                let config = self.events.get(usize::from(counter));
+                let detail =
+                    detail::raw_detail(detail, config.map_or(Detail::NONE, |it| it.mode.detail()));
                 let (raw, mut seen) = (raw_sample(&at, counter), Seen::new(at, &mut self.link));
                 self.idle.note_progress(&seen.at);
-                let is_plain = recorder.sample_ahead(&raw, ahead.into(), &mut seen);
+                let is_plain = recorder.sample_in_detail(&raw, ahead.into(), &detail, &mut seen);
                 seen.resume(is_plain, None);
             }
             Message::Halted { at, length } => {
@@ -190,8 +202,9 @@ impl Source for Sampler {
 
     fn accept(&self, index: u8, config: &mut EventConfig) -> Result<(), Error> {
         let event = events::modelled(config, self.model, index)?;
+        detail::check(event, config.mode.detail(), index)?;
         if config.mode.is_sampled() && config.period == 0 {
-            config.period = events::usual_period(event);
+            config.period = events::usual_period(event, config);
         }
         config.adaptive = false;
         Ok(())
@@ -208,7 +221,9 @@ impl Source for Sampler {
         let plan = Plan {
             counters: events.iter().map(|config| self.counter(config)).collect(),
             is_exact: self.exact.is_some(),
-            has_callers: events.iter().any(|config| config.depth != 0),
+            // The stack pointer tells which data lies on the stack.
+            has_callers: (events.iter())
+                .any(|it| it.depth != 0 || it.mode.detail().has(Detail::DATA)),
             has_idle: !periods.is_empty(),
             function_offsets: self.functions.offsets(),
             functions: self.function_names.len() as u32,
