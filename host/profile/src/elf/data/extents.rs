@@ -234,7 +234,9 @@ fn data_symbols(file: &File) -> (Vec<Linked>, Vec<u64>) {
             }
             _ => false,
         };
-        if !is_data || name.is_empty() || name.starts_with('.') {
+        // Rust calls its constants `anon.HASH.N`, which tells a reader nothing.
+        let is_nameless = name.is_empty() || name.starts_with('.') || name.starts_with("anon.");
+        if !is_data || is_nameless {
             others.extend((symbol.kind() != SymbolKind::Tls).then_some(start));
         } else if (section.address()..end).contains(&start) {
             let has_only_named = !is_stripped && is_writable(&section);

@@ -50,7 +50,7 @@ struct Scanner<'a> {
     units: &'a Units,
     variables: Vec<Declared>,
     /// Classes, by the hashes of their qualified names.
-    declarations: Vec<(EntryId, u64)>,
+    declarations: HashMap<EntryId, u64>,
     definitions: HashMap<u64, EntryId>,
 }
 
@@ -59,11 +59,11 @@ pub(super) fn scan(units: &Units) -> Found {
     let mut scanner = Scanner {
         units,
         variables: Vec::new(),
-        declarations: Vec::new(),
+        declarations: HashMap::default(),
         definitions: HashMap::default(),
     };
     (0..units.len()).for_each(|unit| _ = scanner.scan_unit(unit));
-    let defined = |&(id, name)| Some((id, *scanner.definitions.get(&name)?));
+    let defined = |(&id, name)| Some((id, *scanner.definitions.get(name)?));
     Found {
         definitions: scanner.declarations.iter().filter_map(defined).collect(),
         variables: scanner.variables,
@@ -97,9 +97,7 @@ impl Scanner<'_> {
                     scope.function = Some(id);
                 }
                 gimli::DW_TAG_namespace if is_cpp => scope.name = self.qualified(id, outer),
-                gimli::DW_TAG_class_type | gimli::DW_TAG_structure_type
-                    if is_cpp && !has(gimli::DW_AT_specification) =>
-                {
+                gimli::DW_TAG_class_type | gimli::DW_TAG_structure_type if is_cpp => {
                     scope.name = self.qualified(id, outer);
                     match has(gimli::DW_AT_declaration) {
                         true => self.declarations.extend(scope.name.map(|it| (id, it))),
@@ -114,17 +112,19 @@ impl Scanner<'_> {
     }
 
     fn qualified(&self, id: EntryId, outer: Scope) -> Option<u64> {
-        let name = (self.units).text(id.unit, &self.units.entry(id)?, gimli::DW_AT_name)?;
+        let entry = self.units.entry(id)?;
+        if let Some(declaration) = (self.units).follow(id.unit, &entry, gimli::DW_AT_specification)
+        {
+            return self.declarations.get(&declaration).copied();
+        }
+        let name = self.units.text(id.unit, &entry, gimli::DW_AT_name)?;
         Some(FixedState::default().hash_one((outer.name?, name)))
     }
 
     fn add_variable(&mut self, id: EntryId, function: Option<EntryId>) -> Option<()> {
         let units = self.units;
         let pieces = pieces(units.unit(id.unit), &units.entry(id)?)?;
-        let text = |id, attribute| {
-            let mut entries = units.with_declarations(id);
-            entries.find_map(|(unit, entry)| units.text(unit, &entry, attribute))
-        };
+        let text = |id, attribute| units.declared_text(id, attribute);
         // After link-time optimisation, only the declaration's unit is a source file.
         let file = units
             .unit(units.with_declarations(id).last()?.0)

@@ -241,10 +241,10 @@ impl Types {
         }
         for (base, inherited) in bases {
             let class = self.units.follow(at.id.unit, base, gimli::DW_AT_type);
-            let class = class.and_then(|id| self.name(Visit { id, ..at }, &self.units.entry(id)?));
+            let class = class.and_then(|id| self.units.declared_text(id, gimli::DW_AT_name));
             for field in &mut fields[inherited.clone()] {
                 if let Some(class) = class.as_ref().filter(|_| uses[&field.name] > 1) {
-                    field.name = format!("{class}::{}", field.name).into();
+                    field.name = format!("{}::{}", printable(class), field.name).into();
                 }
             }
         }

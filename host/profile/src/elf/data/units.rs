@@ -140,14 +140,24 @@ impl Units {
         }
     }
 
-    /// An entry and then the declarations that it completes, each with its unit.
+    /// An entry and then those that it completes or stands for, each with its unit.
     pub fn with_declarations(&self, id: EntryId) -> impl Iterator<Item = (usize, Entry)> {
         let read = |id: EntryId| Some((id.unit, self.entry(id)?));
         let declaration = move |(unit, entry): &(usize, Entry)| {
-            let links = [gimli::DW_AT_specification, gimli::DW_AT_abstract_origin];
+            let links = [
+                gimli::DW_AT_specification,
+                gimli::DW_AT_abstract_origin,
+                gimli::DW_AT_signature,
+            ];
             read((links.iter()).find_map(|&it| self.follow(*unit, entry, it))?)
         };
         iter::successors(read(id), declaration).take(MOST_REFERENCES)
+    }
+
+    /// A string from the first of [`Units::with_declarations`] that has it.
+    pub fn declared_text(&self, id: EntryId, attribute: DwAt) -> Option<String> {
+        let mut entries = self.with_declarations(id);
+        entries.find_map(|(unit, entry)| self.text(unit, &entry, attribute))
     }
 
     pub fn text(&self, unit: usize, entry: &Entry, attribute: DwAt) -> Option<String> {

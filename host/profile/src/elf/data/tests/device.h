@@ -1,0 +1,6 @@
+namespace hw {
+struct Device {
+    virtual void reset();
+    int irq = 0;
+};
+}
