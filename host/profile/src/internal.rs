@@ -12,8 +12,8 @@ pub use crate::{
     elf::ElfError,
     lookup::Lookup,
     profile::{
-        CONFIDENCE, Copies, Diagnostics, EventProfile, Filter, NotedElf, Profile, SymbolError,
-        SymbolOptions, Symbolizer, Weight, elf_notes,
+        CONFIDENCE, Copies, Diagnostics, EventProfile, Filter, NotedElf, Precision, Profile,
+        SymbolError, SymbolOptions, Symbolizer, Weight, elf_notes,
     },
 };
 
@@ -35,6 +35,21 @@ pub fn recording_model(recording: crate::Recording) -> recording::Recording {
 /// The model within a public profile.
 pub fn profile_model(profile: crate::Profile) -> Profile {
     profile.model
+}
+
+/// The models of a public profile's events.
+pub fn events_of(profile: &crate::Profile) -> &[EventProfile] {
+    &profile.model.events
+}
+
+/// Whether any recorded branch leaves or reaches a function that is called `name`.
+pub fn has_branch_in(profile: &crate::Profile, name: &str) -> bool {
+    let model = &profile.model;
+    model.events.iter().any(|event| {
+        let buckets = model.whole(event).buckets;
+        let jumps = model.jumps(event, &buckets, crate::Inlining::All, Some(name));
+        !jumps.rows.is_empty()
+    })
 }
 
 /// A symbolizer for a recording that is still growing.

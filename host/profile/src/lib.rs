@@ -47,8 +47,8 @@ mod unwind;
 
 pub use analysis::{Detail, Direction, Group};
 pub use api::{
-    Decoder, Error, ErrorKind, Event, Frame, Function, Options, Profile, Recording, Sample,
-    Symbols, Task,
+    Access, Branch, Decoder, Error, ErrorKind, Event, Frame, Function, Options, Profile, Recording,
+    Sample, Symbols, Task,
 };
 pub use format::report::{Options as Report, ReportFormat};
 pub use profile::{Filter, Inlining};

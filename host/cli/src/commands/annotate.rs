@@ -109,6 +109,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
                     "name": event.name,
                     "samples": event.samples,
                     "margin": event.weight().margin_of_half(),
+                    "precision": profile.precision(event).name(),
                     "functions": functions,
                 })
             });
@@ -119,6 +120,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         for (event, functions) in &events {
             writeln!(out, "\nEvent:   {}", event.description())?;
             writeln!(out, "Margin:  {}", event.weight().margin_in_words())?;
+            let skid = listing::skid_in_words(event, profile.precision(event));
+            writeln!(out, "Skid:    {skid}")?;
             for function in functions {
                 listing::write_text(function, event.samples, args.whole, &mut sources, out)?;
             }
@@ -126,7 +129,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Ok(())
     })?;
 
-    if profile.source == Some(Source::Emulated) {
+    let has_skid = |event| profile.precision(event).skidded != 0;
+    if profile.source == Some(Source::Emulated) && profile.events.iter().any(has_skid) {
         term::note(
             "QEMU takes an NMI between blocks of code, so each block's samples lie on the branch that ends it",
         );

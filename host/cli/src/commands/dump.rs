@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use barepmc_profile::internal::decode::{Frame, Item};
 use barepmc_profile::internal::recording::{Capture, Error, Input, Options};
-use barepmc_profile::internal::wire::{NodeKind, NoteKey, Record, armor::Armor};
+use barepmc_profile::internal::wire::{Access, NodeKind, NoteKey, Record, armor::Armor};
 
 use crate::{reading, term};
 
@@ -152,6 +152,12 @@ fn describe(record: &Record, near: u64) -> String {
             sample.overflows,
             sample.doublings(),
             sample.ticks(near)
+        ),
+        Record::StackNode(node) if node.kind == NodeKind::Access.pack() => format!(
+            "stack id={} parent={} kind=Access{}",
+            node.id,
+            node.parent,
+            flatten(&Access::unpack(node.address as u32)).trim_start_matches("access")
         ),
         Record::StackNode(node) => {
             let kind = NodeKind::unpack(node.kind)

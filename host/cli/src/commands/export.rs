@@ -122,6 +122,9 @@ impl Args {
             Firefox if self.naming.by == By::Task => Err(exit::usage(
                 "--by task does not apply to this format\nhelp: --group task gives each a timeline",
             )),
+            Firefox if self.naming.by.is_of_data() => Err(exit::usage(
+                "this format cannot show data\nhelp: folded and flamegraph can, and perf holds every address",
+            )),
             _ => Ok(()),
         }
     }

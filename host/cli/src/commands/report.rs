@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::bail;
-use barepmc_profile::{Direction, Group, Inlining, Report, ReportFormat};
+use barepmc_profile::internal::{self, EventProfile};
+use barepmc_profile::{Detail, Direction, Group, Inlining, Profile, Report, ReportFormat};
 
 use crate::reading::{self, By, GroupBy, Naming, Selection, Symbols};
 use crate::{term, values};
@@ -15,6 +16,9 @@ Examples:
   barepmc report serial.log --elf kernel.elf --json
   barepmc report --callers --function memcpy --depth 4
   barepmc report --by task
+  barepmc report --by data
+  barepmc report --by cache-line
+  barepmc report --branches --function parse
   barepmc report --callees --hide ^core:: --hide ^alloc::
   barepmc report --by line --group cpu --interrupts off";
 
@@ -47,7 +51,11 @@ pub struct Args {
     #[arg(long, conflicts_with = "csv", group = "tree")]
     pub callees: bool,
 
-    /// Show only this function, or root the tree at it
+    /// Show the hottest and the most mispredicted branches, of a recording made with --branches
+    #[arg(long, conflicts_with_all = ["tree", "by", "sort"])]
+    pub branches: bool,
+
+    /// Show only this function or variable, or root the tree at it
     #[arg(short, long, value_name = "NAME")]
     pub function: Option<String>,
 
@@ -129,38 +137,72 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         term::warn(reading::NO_LINES);
     }
     let report = args.report();
+    if args.branches {
+        reading::require(
+            &profile,
+            EventProfile::has_branches,
+            EventProfile::why_no_branches,
+        )?;
+    }
     if let Some(name) = &args.function {
-        let is_in = |inlining| {
-            let mut all = report.clone();
-            (all.inlining, all.threshold) = (inlining, 0.0);
-            profile.events().any(|event| !event.rows(&all).is_empty())
-        };
-        if !is_in(report.inlining) {
-            if args.naming.by == By::Task {
-                bail!(
-                    "--by task lists tasks, and none is called `{name}`\n\
-                     help: --group task shows a function in each task"
-                );
-            }
-            if is_in(Inlining::All) {
-                bail!(
-                    "`{name}` is inlined, and its samples are charged to its callers\n\
-                     help: --all-inline shows it"
-                );
-            }
-            if !args.naming.hidden.is_empty() {
-                bail!("no sampled function is called `{name}`, or --hide leaves it out");
-            }
-            bail!(
-                "no sampled function is called `{name}`\n\
-                 help: `barepmc report --limit 0` lists them; the end of a path is enough"
-            );
-        }
+        check_name(name, &args, &profile)?;
     }
     let inputs = profile.elf_paths().chain([&*args.file]).collect::<Vec<_>>();
     reading::write_to(args.output.as_deref(), &inputs, |out| {
         profile.write_report(&report, out)
     })
+}
+
+/// Says why nothing in the report is called `name`, if nothing is.
+fn check_name(name: &str, args: &Args, profile: &Profile) -> anyhow::Result<()> {
+    let mut report = args.report();
+    report.threshold = 0.0;
+    // Data that no two CPUs share is known all the same, and the table says so.
+    if args.naming.by == By::CacheLine {
+        report.detail = Detail::Data;
+    }
+    let is_in = |inlining| {
+        let mut all = report.clone();
+        all.inlining = inlining;
+        profile.events().any(|event| !event.rows(&all).is_empty())
+    };
+    if args.branches {
+        if !internal::has_branch_in(profile, name) {
+            bail!(
+                "no recorded branch leaves or reaches a function called `{name}`\n\
+                 help: `barepmc report --branches --limit 0` lists them; the end of a path is enough"
+            );
+        }
+        return Ok(());
+    }
+    if is_in(report.inlining) {
+        return Ok(());
+    }
+    if args.naming.by.is_of_data() {
+        bail!(
+            "no sampled variable or function is called `{name}`\n\
+             help: `barepmc report --by data --limit 0` lists them; the end of a path is enough"
+        );
+    }
+    if args.naming.by == By::Task {
+        bail!(
+            "--by task lists tasks, and none is called `{name}`\n\
+             help: --group task shows a function in each task"
+        );
+    }
+    if is_in(Inlining::All) {
+        bail!(
+            "`{name}` is inlined, and its samples are charged to its callers\n\
+             help: --all-inline shows it"
+        );
+    }
+    if !args.naming.hidden.is_empty() {
+        bail!("no sampled function is called `{name}`, or --hide leaves it out");
+    }
+    bail!(
+        "no sampled function is called `{name}`\n\
+         help: `barepmc report --limit 0` lists them; the end of a path is enough"
+    )
 }
 
 impl Args {
@@ -181,6 +223,7 @@ impl Args {
         (report.detail, report.inlining) = (view.detail, view.inlining);
         report.groups.extend(self.interval.map(Group::Time));
         report.groups.extend(self.group.iter().map(GroupBy::group));
+        report.branches = self.branches;
         report.function = self.function.clone();
         report.depth = self.depth;
         let usual_threshold = (is_text && report.tree.is_some()).then_some(DEFAULT_TREE_THRESHOLD);

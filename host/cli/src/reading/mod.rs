@@ -10,7 +10,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
-use barepmc_profile::internal::{self, Symbolizer, analysis::View};
+use barepmc_profile::internal::{self, EventProfile, Symbolizer, analysis::View};
 use barepmc_profile::{Detail, ErrorKind, Group, Inlining, Options, Profile, Recording};
 
 pub use output::{create, is_descriptor, write_to};
@@ -66,13 +66,35 @@ pub enum By {
     Offset,
     Image,
     Task,
+    Data,
+    CacheLine,
+}
+
+impl By {
+    /// Whether samples are charged to what they touched, and not to code.
+    pub fn is_of_data(self) -> bool {
+        matches!(self, Self::Data | Self::CacheLine)
+    }
+}
+
+/// Fails unless some event `has` the facts for a view, and then says why and how to record them.
+pub fn require(
+    profile: &Profile,
+    has: fn(&EventProfile) -> bool,
+    why_not: fn(&EventProfile) -> [String; 2],
+) -> anyhow::Result<()> {
+    let events = internal::events_of(profile);
+    match events.iter().find(|it| it.samples != 0).map(why_not) {
+        Some([why, remedy]) if !events.iter().any(has) => Err(anyhow!("{why}\nhelp: {remedy}")),
+        _ => Ok(()),
+    }
 }
 
 /// How addresses are named.
 #[derive(clap::Args, Clone, Default)]
 #[command(about = None)]
 pub struct Naming {
-    /// Charge samples to functions, source lines, addresses, symbol+offset, images or tasks' names
+    /// Charge samples to functions, source lines, addresses, symbol+offset, images, tasks' names, or the data or cache lines that they touched
     #[arg(long, value_enum, default_value_t, value_name = "WHAT")]
     pub by: By,
 
@@ -97,6 +119,9 @@ impl Naming {
                 term::warn(format!("--hide `{pattern}` matches no sampled function"));
             }
         }
+        if self.by.is_of_data() {
+            require(profile, EventProfile::has_data, EventProfile::why_no_data)?;
+        }
         if self.by == By::Task && !profile.has_tasks() {
             term::warn(
                 "the kernel reported no tasks\n\
@@ -114,6 +139,8 @@ impl Naming {
             By::Offset => Detail::Offset,
             By::Image => Detail::Image,
             By::Task => Detail::Task,
+            By::Data => Detail::Data,
+            By::CacheLine => Detail::CacheLine,
         };
         let inlining = match (self.no_inline, self.all_inline) {
             (true, _) => Inlining::None,

@@ -6,7 +6,7 @@ use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter, OpKind};
 
 use crate::{
     elf::{Elf, LinkAddress},
-    profile::{BinaryId, EventProfile, Profile, Weight},
+    profile::{BinaryId, Bucket, EventProfile, Profile, Weight},
     text::{is_called, percent, printable},
 };
 
@@ -30,8 +30,12 @@ pub struct Instruction {
     pub address: u64,
     /// Its disassembly, in Intel syntax.
     pub text: String,
-    /// The samples taken as it was about to run.
+    /// The samples that lie on it.
     pub samples: u64,
+    /// Those of them whose event it is known to have caused.
+    pub exact: u64,
+    /// The names of the hottest data that its samples touched, each with its samples.
+    pub data: Vec<(String, u64)>,
     /// The function that holds it, then those inlined there.
     pub locations: Vec<Location>,
     /// How many of the last locations are too slight to be charged with its samples.
@@ -114,10 +118,14 @@ pub enum Subject<'a> {
     Hottest(f64),
 }
 
-struct Sampled {
+/// The most data that is named for one instruction.
+const DATA_NAMED: usize = 10;
+
+struct Sampled<'a> {
     name: String,
     addresses: Range<u64>,
-    samples: BTreeMap<u64, u64>,
+    /// By address.
+    samples: BTreeMap<u64, Vec<&'a Bucket>>,
     /// How many of the frames at each sampled address are too slight to be charged.
     within_skid: BTreeMap<u64, usize>,
     weight: Weight,
@@ -143,7 +151,11 @@ impl Profile {
                 weight: Weight::default(),
                 is_named: false,
             });
-            *function.samples.entry(site.address.0).or_default() += bucket.weight;
+            function
+                .samples
+                .entry(site.address.0)
+                .or_default()
+                .push(bucket);
             (function.within_skid).insert(site.address.0, site.frames_within_skid);
             function.weight += bucket.amount();
             if let Subject::Named(name) = subject {
@@ -164,7 +176,12 @@ impl Profile {
                 Subject::Hottest(least) => rank == 0 || percent(samples, event.samples) >= least,
             };
             if let Some(elf) = catalog.elf(binary).filter(|_| wanted) {
-                let instructions = disassemble(elf, &function);
+                let mut instructions = disassemble(elf, &function);
+                for instruction in &mut instructions {
+                    if let Some(buckets) = function.samples.get(&instruction.address) {
+                        self.charge(instruction, event, buckets);
+                    }
+                }
                 annotations.push(Annotation {
                     function: function.name,
                     image: catalog.binary_name(binary).to_owned(),
@@ -176,6 +193,20 @@ impl Profile {
             }
         }
         annotations
+    }
+
+    fn charge(&self, instruction: &mut Instruction, event: &EventProfile, buckets: &[&Bucket]) {
+        for bucket in buckets {
+            instruction.samples += bucket.weight;
+            instruction.exact += if self.is_exact(bucket) {
+                bucket.weight
+            } else {
+                0
+            };
+        }
+        if event.has_data() {
+            instruction.data = self.data_table(event, buckets, None).hottest(DATA_NAMED);
+        }
     }
 }
 
@@ -214,11 +245,12 @@ fn disassemble(elf: &Elf, function: &Sampled) -> Vec<Instruction> {
                 file: frame.file.map(|file| printable(&file).into_owned()),
                 line: frame.line,
             });
-        let samples = function.samples.get(&address).copied();
         instructions.push(Instruction {
             address,
             text,
-            samples: samples.unwrap_or(0),
+            samples: 0,
+            exact: 0,
+            data: Vec::new(),
             locations: locations.collect(),
             within_skid: function.within_skid.get(&address).copied().unwrap_or(0),
         });

@@ -1,13 +1,13 @@
 //! Call chains of named things, from which every table, tree and flame graph is made.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
-use super::{ALL_HIDDEN, Group};
+use super::{ALL_HIDDEN, CACHE_LINE, Group, Slice};
 use crate::profile::{
-    BinaryId, Bucket, Catalog, EventProfile, Frame, Inlining, Profile, Site, SiteId, StackId,
-    Weight,
+    BinaryId, Bucket, Catalog, EventProfile, Frame, Holder, Inlining, Profile, Site, SiteId,
+    StackId, Weight,
 };
 
 /// What samples are charged to.
@@ -27,6 +27,18 @@ pub enum Detail {
     Image,
     /// Tasks. Those of one name count as one.
     Task,
+    /// The variables, stacks, heap blocks and pages that were touched. In a call chain, each comes
+    /// after the function that touched it.
+    Data,
+    /// The cache lines that were touched. A table has only those that several CPUs touched.
+    CacheLine,
+}
+
+impl Detail {
+    /// Whether samples are charged to what they touched, and not to code.
+    pub(crate) fn is_of_data(self) -> bool {
+        matches!(self, Self::Data | Self::CacheLine)
+    }
 }
 
 /// How addresses are named.
@@ -69,7 +81,7 @@ impl Label {
     }
 
     /// A label for something that is not code.
-    fn marker(name: &str) -> Self {
+    pub(super) fn marker(name: &str) -> Self {
         Self {
             name: name.into(),
             image: String::new(),
@@ -95,6 +107,18 @@ pub struct Row {
     pub margins: Margins,
 }
 
+impl Row {
+    /// The row of something that calls nothing, and has `weight` out of `all`.
+    pub(crate) fn flat(label: Label, weight: Weight, all: Weight) -> Self {
+        Self {
+            label,
+            own: weight.samples,
+            total: weight.samples,
+            margins: Margins::of(weight, weight, all),
+        }
+    }
+}
+
 /// Margins of error of shares, from 0 to 1, at [`CONFIDENCE`](crate::profile::CONFIDENCE).
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Margins {
@@ -117,14 +141,8 @@ pub struct Chains {
     pub(crate) labels: Vec<Label>,
     /// Indices into `labels`, outermost first, and a weight. Sorted by name.
     pub(crate) chains: Vec<(Vec<u32>, Weight)>,
-}
-
-/// The samples that agree in some [`Group`]s.
-pub(crate) struct Part {
-    pub name: String,
-    /// One of them.
-    pub example: Bucket,
-    pub chains: Chains,
+    /// Whether each ends with the data that was touched.
+    ends_with_data: bool,
 }
 
 /// What a sample's chain is made from.
@@ -132,6 +150,26 @@ pub(crate) struct Part {
 enum Charged<'a> {
     Stack(StackId),
     Task(&'a str),
+    Data(StackId, Holder),
+    /// With the task whose address it is, and that address.
+    CacheLine(StackId, u32, u64),
+}
+
+impl<'a> Charged<'a> {
+    fn of(slice: &Slice<'a>, bucket: &Bucket, detail: Detail) -> Self {
+        let touch = || (slice.event.touch(bucket)).filter(|it| it.holder != Holder::Unknown);
+        match detail {
+            Detail::Task => Self::Task(slice.profile.task_name(bucket.task)),
+            Detail::Data | Detail::CacheLine => match touch() {
+                Some(it) if detail == Detail::CacheLine => {
+                    let start = it.address - it.address % CACHE_LINE;
+                    Self::CacheLine(bucket.stack, it.space(), start)
+                }
+                touch => Self::Data(bucket.stack, touch.map_or(Holder::Unknown, |it| it.holder)),
+            },
+            _ => Self::Stack(bucket.stack),
+        }
+    }
 }
 
 impl Chains {
@@ -185,6 +223,7 @@ impl Chains {
             margins: Margins::of(own, total, all),
         };
         let mut rows: Vec<_> = self.labels.iter().zip(weights).map(row).collect();
+        rows.retain(|row| !self.ends_with_data || row.own != 0);
         rows.sort_by_key(|row| Reverse((row.own, row.total)));
         rows
     }
@@ -198,64 +237,24 @@ impl Profile {
 
     /// The same, with the names of each sample's groups as its outermost frames.
     pub fn chains_under(&self, event: &EventProfile, view: View, groups: &[Group]) -> Chains {
-        let mut builder = Builder::new(&self.catalog, view);
-        for (example, stacks) in self.stacks_by_group(event, view, groups) {
-            let names = self.names_of(groups, &example);
-            builder.add(&names, stacks);
+        let mut builder = Builder::new(self, view);
+        for slice in self.slices(event, groups) {
+            builder.add(&slice.names, &slice);
         }
         builder.finish()
     }
+}
 
-    /// The call chains of each combination of `groups`.
-    pub(crate) fn parts(&self, event: &EventProfile, view: View, groups: &[Group]) -> Vec<Part> {
-        let build = |(example, stacks)| {
-            let mut builder = Builder::new(&self.catalog, view);
-            builder.add(&[], stacks);
-            Part {
-                name: self.names_of(groups, &example).join(", "),
-                example,
-                chains: builder.finish(),
-            }
-        };
-        self.stacks_by_group(event, view, groups)
-            .map(build)
-            .collect()
-    }
-
-    fn names_of(&self, groups: &[Group], bucket: &Bucket) -> Vec<String> {
-        groups.iter().map(|it| it.name(self, bucket)).collect()
-    }
-
-    fn stacks_by_group(
-        &self,
-        event: &EventProfile,
-        view: View,
-        groups: &[Group],
-    ) -> impl Iterator<Item = (Bucket, HashMap<Charged<'_>, Weight>)> {
-        let mut found = BTreeMap::<Vec<u64>, (Bucket, HashMap<Charged, Weight>)>::new();
-        let timed = groups.iter().any(|group| matches!(group, Group::Time(_)));
-        let buckets = if timed {
-            &event.timeline
-        } else {
-            &event.buckets
-        };
-        for bucket in buckets {
-            let key = groups.iter().map(|it| it.key(self, bucket));
-            let (_, stacks) = found
-                .entry(key.collect())
-                .or_insert((*bucket, HashMap::default()));
-            let charged = match view.detail {
-                Detail::Task => Charged::Task(self.task_name(bucket.task)),
-                _ => Charged::Stack(bucket.stack),
-            };
-            *stacks.entry(charged).or_default() += bucket.amount();
-        }
-        found.into_values()
+impl Slice<'_> {
+    pub fn chains(&self, view: View) -> Chains {
+        let mut builder = Builder::new(self.profile, view);
+        builder.add(&[], self);
+        builder.finish()
     }
 }
 
 struct Builder<'a> {
-    catalog: &'a Catalog,
+    profile: &'a Profile,
     view: View,
     labels: Vec<Label>,
     by_name: HashMap<(String, String), u32>,
@@ -264,9 +263,9 @@ struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    fn new(catalog: &'a Catalog, view: View) -> Self {
+    fn new(profile: &'a Profile, view: View) -> Self {
         Self {
-            catalog,
+            profile,
             view,
             labels: Vec::new(),
             by_name: HashMap::default(),
@@ -275,7 +274,12 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn add(&mut self, outer_names: &[String], stacks: HashMap<Charged, Weight>) {
+    fn add(&mut self, outer_names: &[String], slice: &Slice) {
+        let mut stacks = HashMap::<Charged, Weight>::default();
+        for bucket in &slice.buckets {
+            let charged = Charged::of(slice, bucket, self.view.detail);
+            *stacks.entry(charged).or_default() += bucket.amount();
+        }
         let prefix = outer_names.iter().map(|it| self.intern(Label::marker(it)));
         let prefix: Vec<_> = prefix.collect();
         for (charged, weight) in stacks {
@@ -283,6 +287,14 @@ impl<'a> Builder<'a> {
             match charged {
                 Charged::Stack(stack) => self.extend(&mut chain, stack),
                 Charged::Task(name) => chain.push(self.intern(Label::marker(name))),
+                Charged::Data(stack, holder) => {
+                    self.extend(&mut chain, stack);
+                    chain.push(self.intern(self.profile.holder_label(holder)));
+                }
+                Charged::CacheLine(stack, task, start) => {
+                    self.extend(&mut chain, stack);
+                    chain.push(self.intern(self.profile.line_label(task, start)));
+                }
             }
             if chain.len() == prefix.len() {
                 chain.push(self.intern(Label::marker(ALL_HIDDEN)));
@@ -295,9 +307,10 @@ impl<'a> Builder<'a> {
     }
 
     fn extend(&mut self, chain: &mut Vec<u32>, stack: StackId) {
-        for &site in &self.catalog[stack].sites {
+        let catalog = &*self.profile.catalog;
+        for &site in &catalog[stack].sites {
             if !self.by_site.contains_key(&site) {
-                let labels = labels_of(self.catalog, &self.catalog[site], self.view);
+                let labels = labels_of(catalog, &catalog[site], self.view);
                 let labels = labels.into_iter().map(|it| self.intern(it)).collect();
                 self.by_site.insert(site, labels);
             }
@@ -330,7 +343,11 @@ impl<'a> Builder<'a> {
         }
         chains.sort_unstable();
         let labels = sorted.into_iter().map(|(label, _)| label).collect();
-        Chains { labels, chains }
+        Chains {
+            labels,
+            chains,
+            ends_with_data: self.view.detail.is_of_data(),
+        }
     }
 }
 
@@ -356,7 +373,9 @@ pub(crate) fn labels_of(catalog: &Catalog, site: &Site, view: View) -> Vec<Label
             .collect()
     };
     let whole = match view.detail {
-        Detail::Function | Detail::Task => return each_frame(&function),
+        Detail::Function | Detail::Task | Detail::Data | Detail::CacheLine => {
+            return each_frame(&function);
+        }
         Detail::Line => {
             return each_frame(&|frame| match (&frame.file, frame.line) {
                 (Some(file), Some(line)) => {

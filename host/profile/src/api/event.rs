@@ -50,16 +50,27 @@ impl<'a> Event<'a> {
         self.model.loss.total()
     }
 
+    /// Whether any of its samples has the address of its [data](Sample::data).
+    pub fn has_data(&self) -> bool {
+        self.model.has_data()
+    }
+
+    /// Whether any of its samples has [branches](Sample::branches).
+    pub fn has_branches(&self) -> bool {
+        self.model.has_branches()
+    }
+
     /// Its samples: in order of time with a [`timeline`](super::Options::timeline), and otherwise in
     /// no order and with equal ones summed.
     pub fn samples(&self) -> impl Iterator<Item = Sample<'a>> + use<'a> {
-        let (profile, has_timeline) = (self.profile, self.has_timeline);
+        let (profile, event, has_timeline) = (self.profile, self.model, self.has_timeline);
         let buckets = match has_timeline {
             true => &self.model.timeline,
             false => &self.model.buckets,
         };
         buckets.iter().map(move |bucket| Sample {
             profile,
+            event,
             bucket,
             has_timeline,
         })
@@ -70,10 +81,10 @@ impl<'a> Event<'a> {
         self.chains().rows().into_iter().map(Function).collect()
     }
 
-    /// The rows of its table in `report`, over all groups: functions, lines, addresses or images.
+    /// The rows of its table in `report`, over all groups: functions, lines, data and so on.
     pub fn rows(&self, report: &Report) -> Vec<Function> {
-        let chains = self.profile.chains(self.model, report.view());
-        report.rows(&chains).0.into_iter().map(Function).collect()
+        let rows = report.rows_of(&self.profile.whole(self.model));
+        rows.into_iter().map(Function).collect()
     }
 
     /// Writes folded stacks, for FlameGraph, inferno and speedscope.

@@ -1,6 +1,7 @@
 //! The promised interface. Its types wrap the model, which is therefore free to change.
 
 mod decoder;
+mod detail;
 mod error;
 mod event;
 mod profile;
@@ -8,6 +9,7 @@ mod recording;
 mod sample;
 
 pub use decoder::Decoder;
+pub use detail::{Access, Branch};
 pub use error::{Error, ErrorKind};
 pub use event::{Event, Function};
 pub use profile::{Profile, Symbols};

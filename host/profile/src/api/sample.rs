@@ -2,15 +2,17 @@
 
 use std::{fmt, time::Duration};
 
+use super::{Access, Branch};
 use crate::{
     analysis::Inlining,
-    profile::{Bucket, Catalog, Profile, Site},
+    profile::{Bucket, Catalog, EventProfile, Holder, Profile, Site},
 };
 
 /// One or more overflows with the same stack and context.
 #[derive(Clone, Copy)]
 pub struct Sample<'a> {
     pub(super) profile: &'a Profile,
+    pub(super) event: &'a EventProfile,
     pub(super) bucket: &'a Bucket,
     pub(super) has_timeline: bool,
 }
@@ -53,7 +55,25 @@ impl<'a> Sample<'a> {
         self.bucket.interrupts_off
     }
 
-    /// The stack, from the interrupted function outwards. It is never empty. Inlined functions have
+    /// Whether its first frame is the very instruction that caused the event.
+    pub fn is_exact(&self) -> bool {
+        self.profile.is_exact(self.bucket)
+    }
+
+    /// The load or store that was sampled, if the recording has its address.
+    pub fn data(&self) -> Option<Access<'a>> {
+        let (profile, touch) = (self.profile, self.event.touch(self.bucket)?);
+        (touch.holder != Holder::Unknown).then_some(Access { profile, touch })
+    }
+
+    /// The last branches that were taken, from the newest. Empty unless they were recorded.
+    pub fn branches(&self) -> impl Iterator<Item = Branch<'a>> + use<'a> {
+        let catalog = &*self.profile.catalog;
+        let branches = self.profile.branches_of(self.event, self.bucket);
+        branches.map(move |branch| Branch { catalog, branch })
+    }
+
+    /// The stack, from the sampled function outwards. It is never empty. Inlined functions have
     /// frames of their own, but for those too short to earn the samples that land in them.
     pub fn frames(&self) -> impl Iterator<Item = Frame<'a>> + use<'a> {
         let catalog = &*self.profile.catalog;
@@ -88,6 +108,15 @@ pub struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
+    pub(super) fn innermost(catalog: &'a Catalog, site: &'a Site) -> Self {
+        let depth = site.frames.len() - 1;
+        Self {
+            catalog,
+            site,
+            depth,
+        }
+    }
+
     /// The demangled name, or else the address in hexadecimal, `[missing frame]` or
     /// `[truncated]`. Namesakes in one image are told apart, as in `scan (a.c)`.
     pub fn function(&self) -> &'a str {
@@ -99,7 +128,7 @@ impl<'a> Frame<'a> {
         self.catalog.binary_name(self.site.binary)
     }
 
-    /// The address of the interrupted instruction, or for a caller the return address: as the ELF
+    /// The address of the sampled instruction, or for a caller the return address: as the ELF
     /// file has it, or without one as it ran. `None` for a missing frame or the mark of a cut.
     pub fn address(&self) -> Option<u64> {
         self.site

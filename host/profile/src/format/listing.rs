@@ -6,11 +6,13 @@ use std::{
     io::{self, Write},
 };
 
+use barepmc_wire::Code;
 use serde_json::{Value, json};
 
 pub use super::sources::Sources;
 use crate::{
     analysis::{Annotation, Inlined, Instruction, Location, short_path},
+    profile::{EventProfile, Precision},
     text::{NAME_WIDTH, abridged, grouped, percent},
 };
 
@@ -18,6 +20,8 @@ use crate::{
 const CONTEXT: usize = 4;
 /// The percentage of a function's samples from which code inlined into it has its own lines shown.
 const NOTABLE: f64 = 10.0;
+/// How much of the data that an instruction touched is named beside it.
+const DATA_SHOWN: usize = 3;
 
 fn file_and_line(location: &Location) -> Option<(&str, u32)> {
     Some((location.file.as_deref()?, location.line?))
@@ -180,11 +184,64 @@ fn disassembly(
         let margin = margin(instruction.samples, annotation.samples);
         writeln!(
             out,
-            "{margin}    {:x}  {}",
-            instruction.address, instruction.text
+            "{margin}    {:x}  {}{}",
+            instruction.address,
+            instruction.text,
+            remark(instruction, !annotation.weight.is_exact())
         )?;
     }
     Ok(())
+}
+
+/// Marks an instruction that caused its samples, and names the data that they touched. A count of
+/// every instruction has no use for the mark.
+fn remark(instruction: &Instruction, is_sampled: bool) -> String {
+    let (samples, exact) = (instruction.samples, instruction.exact);
+    let mark = match exact {
+        _ if exact == 0 || !is_sampled => None,
+        _ if exact == samples => Some("exact".to_owned()),
+        _ => Some(format!("{} exact", grouped(exact))),
+    };
+    let data = instruction.data.iter().take(DATA_SHOWN);
+    let data = data.map(|(name, part)| match *part == samples {
+        true => name.clone(),
+        false => format!("{name} {:.0}%", percent(*part, samples)),
+    });
+    let data = Some(Vec::from_iter(data).join(", ")).filter(|it| !it.is_empty());
+    let remarks = Vec::from_iter(mark.into_iter().chain(data));
+    match remarks.is_empty() {
+        true => String::new(),
+        false => format!("  ◀ {}", remarks.join(": ")),
+    }
+}
+
+/// How near an event's samples lie to the instructions that caused them, in words.
+pub fn skid_in_words(event: &EventProfile, precision: Precision) -> String {
+    let Precision {
+        exact,
+        next,
+        skidded,
+    } = precision;
+    match (exact, next, skidded) {
+        (0, 0, _) if event.config.code == Code::Time => {
+            "each sample lies on the instruction that was about to run".into()
+        }
+        (0, 0, _) => "each sample lies some instructions after its cause; `record -e EVENT:pp` \
+                      asks for the exact one"
+            .into(),
+        (_, 0, 0) => "none; each sample lies on the exact instruction that caused it".into(),
+        (0, _, 0) => "one instruction; each sample was caused by the one that ran before it".into(),
+        _ => {
+            let parts = [
+                (exact, "exact"),
+                (next, "one instruction late"),
+                (skidded, "some instructions late"),
+            ];
+            let parts = parts.iter().filter(|it| it.0 != 0);
+            let part = |it: &(u64, &str)| format!("{:.1}% {}", percent(it.0, event.samples), it.1);
+            Vec::from_iter(parts.map(part)).join(", ")
+        }
+    }
 }
 
 /// One function as a JSON object, with all its lines and instructions.
@@ -208,10 +265,14 @@ pub fn to_json(annotation: &Annotation, sources: &mut Sources) -> Value {
         let frames = instruction.locations.iter();
         let frames =
             frames.map(|it| json!({"function": it.function, "file": it.file, "line": it.line}));
+        let data = instruction.data.iter();
+        let data = data.map(|(name, samples)| json!({"name": name, "samples": samples}));
         json!({
             "address": format!("{:#x}", instruction.address),
             "text": instruction.text,
             "samples": instruction.samples,
+            "exact": instruction.exact,
+            "data": data.collect::<Value>(),
             "frames": frames.collect::<Value>(),
         })
     };

@@ -1,10 +1,10 @@
 //! Makes a profile of the samples that pass a filter.
 
-use barepmc_wire::{Label, Source, Vendor};
+use barepmc_wire::{Detail, Label, Source, Vendor};
 
 use super::{
     Bucket, Catalog, Diagnostics, EventProfile, Filter, Profile, SiteKind, StackId, SymbolError,
-    Symbolizer, warnings::warnings,
+    Symbolizer, detail::SampleDetail, warnings::warnings,
 };
 use crate::{
     recording::{Event, Recording, Sample},
@@ -88,10 +88,12 @@ impl Symbolizer {
             events_per_sample: event.config.period.max(1).into(),
             buckets: Vec::new(),
             timeline: Vec::new(),
+            details: Vec::new(),
+            found: Detail::NONE,
         };
         let of_event = |sample: &&Sample| sample.event == event.index;
         for sample in recording.samples().filter(of_event) {
-            match self.bucket(recording, sample, filter) {
+            match self.bucket(recording, sample, filter, &mut profile) {
                 Some(bucket) => {
                     profile.samples += sample.weight;
                     profile.overflows += sample.overflows;
@@ -100,8 +102,10 @@ impl Symbolizer {
                 None => profile.filtered += sample.weight,
             }
         }
-        let timeline = recording.timeline().filter(of_event);
-        (profile.timeline).extend(timeline.filter_map(|it| self.bucket(recording, it, filter)));
+        for sample in recording.timeline().filter(of_event) {
+            let bucket = self.bucket(recording, sample, filter, &mut profile);
+            profile.timeline.extend(bucket);
+        }
         // A capture is sorted only once it has ended.
         if !profile.timeline.is_sorted_by_key(|it| it.nanoseconds) {
             profile.timeline.sort_by_key(|it| it.nanoseconds);
@@ -111,23 +115,37 @@ impl Symbolizer {
         profile
     }
 
+    /// The bucket of a sample that passes `filter`. Its detail is added to `event`.
     fn bucket(
         &mut self,
         recording: &Recording,
         sample: &Sample,
         filter: &Filter,
+        event: &mut EventProfile,
     ) -> Option<Bucket> {
         if !filter.keeps_context(sample) {
             return None;
         }
-        let stack = self.stack_of(recording, sample);
+        let (code, access) = recording.stacks().split_off_access(sample.stack);
+        let (stack, branches) = self.stack_of(recording, sample, code);
+        let catalog = &*self.tables.catalog;
+        if filter.without_profiler && catalog.is_of_profiler(stack)
+            || !filter.keeps_image(catalog, stack)
+        {
+            return None;
+        }
+        let touch = access.map(|access| {
+            let instruction = self.tables.catalog.leaf(stack).run_time_address();
+            self.touch(recording, sample, access, instruction)
+        });
         let started = recording.measurement().map_or(0, |it| it.started);
         let nanoseconds = recording.seconds(sample.ticks).map(|it| (it * 1e9) as u64);
         // With no handler to disturb it, the emulator can take every event.
         let is_exact = recording.source() == Some(Source::EmulatedOutside)
             && (recording.event(sample.event)).is_some_and(|it| it.config.period == 1);
-        let bucket = Bucket {
+        Some(Bucket {
             stack,
+            detail: event.add_detail(SampleDetail { touch, branches }),
             task: sample.task,
             cpu: sample.cpu,
             ring: sample.ring,
@@ -135,10 +153,7 @@ impl Symbolizer {
             weight: sample.weight,
             squares: if is_exact { 0 } else { sample.squares },
             nanoseconds: nanoseconds.unwrap_or(sample.ticks.saturating_sub(started)),
-        };
-        let catalog = &*self.tables.catalog;
-        let is_left_out = filter.without_profiler && catalog.is_of_profiler(stack);
-        (filter.keeps_image(catalog, stack) && !is_left_out).then_some(bucket)
+        })
     }
 }
 

@@ -4,6 +4,7 @@ use std::{ops::Index, rc::Rc};
 
 use barepmc_wire::{Label, WalkEnd};
 
+use super::{Branch, data::Variables};
 use crate::elf::{Elf, LinkAddress, Origin, Symbol};
 
 /// Declares the index type of one of the catalog's tables.
@@ -26,6 +27,7 @@ id!(BinaryId, binaries, Binary);
 id!(FunctionId, functions, Function);
 id!(SiteId, sites, Site);
 id!(StackId, stacks, Stack);
+id!(BranchesId, branch_lists, Rc<[Branch]>);
 
 #[derive(Clone, Default)]
 pub(crate) struct Catalog {
@@ -33,6 +35,9 @@ pub(crate) struct Catalog {
     pub functions: Vec<Function>,
     pub sites: Vec<Site>,
     pub stacks: Vec<Stack>,
+    /// The last branches of samples, each list from the newest.
+    pub branch_lists: Vec<Rc<[Branch]>>,
+    pub variables: Variables,
 }
 
 impl Catalog {
@@ -50,7 +55,7 @@ impl Catalog {
         self.elf(site.binary)?.symbols.at(site.instruction())
     }
 
-    /// The interrupted instruction of a stack.
+    /// The sampled instruction of a stack: its cause if that is known, else the interrupted one.
     pub fn leaf(&self, stack: StackId) -> &Site {
         let sites = &self[stack].sites;
         &self[sites[sites.len() - 1]]
@@ -113,6 +118,10 @@ pub(crate) struct Frame {
 pub(crate) enum SiteKind {
     /// The instruction that was about to run.
     Interrupted,
+    /// The instruction that caused the event, or that a branch left or reached. It has no skid.
+    Cause,
+    /// The instruction that ran next after the one that caused the event.
+    AfterCause,
     /// The instruction after a call.
     Return,
     /// As `Return`, after one of several calls that may have been made, so its line is not known.
@@ -133,7 +142,8 @@ impl SiteKind {
     /// The name of a site that has no address.
     pub fn marker(self) -> Option<&'static str> {
         match self {
-            Self::Interrupted | Self::Return | Self::SomeReturn => None,
+            Self::Interrupted | Self::Cause | Self::AfterCause => None,
+            Self::Return | Self::SomeReturn => None,
             Self::Missing => Some("[missing frame]"),
             Self::Truncated => Some("[truncated]"),
             Self::Label(label) => Some(label.name()),
@@ -194,6 +204,11 @@ impl Site {
         LinkAddress(self.address.0.wrapping_sub(back))
     }
 
+    /// Its address as it ran.
+    pub fn run_time_address(&self) -> u64 {
+        self.address.0.wrapping_add(self.load_offset)
+    }
+
     /// The frames that `inlining` shows. Never empty.
     pub fn shown_frames(&self, inlining: Inlining) -> &[Frame] {
         let count = match inlining {
@@ -222,6 +237,10 @@ pub(crate) struct Flaws {
     pub missing_caller: bool,
     /// Whether the chain stops short of its outermost caller.
     pub truncated: bool,
+    /// Whether the NMI came so long after the cause that the callers between them are unknown.
+    pub outran_cause: bool,
+    /// Whether the callers are only those among the last branches.
+    pub from_branches: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

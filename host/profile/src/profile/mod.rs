@@ -1,11 +1,16 @@
 //! A recording with names: the one model behind every report and export.
 
+mod branches;
 mod build;
 mod callers;
 mod catalog;
+mod cause;
 mod copied;
 mod copies;
+mod data;
+mod detail;
 mod evidence;
+mod flow;
 mod locate;
 mod notes;
 mod overhead;
@@ -18,20 +23,24 @@ mod weight;
 
 use std::{collections::BTreeMap, path::Path, rc::Rc};
 
-use barepmc_wire::{Code, EventConfig, Source, WalkEnd};
+use barepmc_wire::{Code, Detail, EventConfig, Source, WalkEnd};
 
+pub(crate) use branches::{Branch, BranchKind};
 pub use catalog::Inlining;
 pub(crate) use catalog::{
-    Binary, BinaryId, Catalog, Flaws, Frame, Function, FunctionId, Place, Site, SiteId, SiteKind,
-    Stack, StackId,
+    Binary, BinaryId, BranchesId, Catalog, Flaws, Frame, Function, FunctionId, Owner, Place, Site,
+    SiteId, SiteKind, Stack, StackId,
 };
 pub use copies::Copies;
+pub(crate) use data::{Holder, SHARED, Touch};
+pub use detail::Precision;
 pub use notes::{NotedElf, elf_notes};
 pub(crate) use shelf::distinct_programs;
 pub use shelf::{SymbolError, SymbolOptions};
 pub use symbolizer::Symbolizer;
 pub use weight::{CONFIDENCE, Weight};
 
+use self::detail::{DetailId, SampleDetail};
 use crate::{recording::Loss, text::grouped};
 
 /// Which samples to keep. An empty list keeps all.
@@ -106,12 +115,17 @@ pub struct EventProfile {
     pub(crate) buckets: Vec<Bucket>,
     /// Every sample record in order of time, if the recording kept them.
     pub(crate) timeline: Vec<Bucket>,
+    /// The data and branches of the buckets that have any.
+    details: Vec<SampleDetail>,
+    /// The parts of detail that any of them has.
+    found: Detail,
 }
 
 /// Samples that agree in all but their time.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Bucket {
     pub stack: StackId,
+    detail: Option<DetailId>,
     pub task: u32,
     pub cpu: u16,
     pub ring: u8,

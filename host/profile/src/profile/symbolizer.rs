@@ -9,16 +9,19 @@ use barepmc_wire::{Hello, Image, NodeKind, Source, WalkEnd};
 use foldhash::HashMap;
 
 use super::{
-    BinaryId, Flaws, Place, SiteKind, Stack, StackId, SymbolError, SymbolOptions,
+    BinaryId, Branch, BranchesId, Flaws, Place, SiteKind, Stack, StackId, SymbolError,
+    SymbolOptions,
     callers::{Space, Walk},
+    cause::{self, Step},
     copied::Copied,
     evidence::{Extent, RunningImage, RunningKernel, load_offset},
+    flow::Outlines,
     locate::{Found, Locator, Programs},
     notes::{Remembered, remembered},
     tables::Tables,
 };
 use crate::{
-    recording::{self, Excerpt, Node, Recording, Sample},
+    recording::{self, Excerpt, Node, Recording, Sample, is_detail},
     unwind::Unwinder,
 };
 
@@ -30,17 +33,21 @@ pub struct Symbolizer {
     pub(super) tables: Tables,
     /// What the tables were built from.
     basis: Option<Basis>,
-    kernel: Place,
+    pub(super) kernel: Place,
     /// The place of each of the recording's images.
-    images: Vec<Place>,
+    pub(super) images: Vec<Place>,
     binaries: HashMap<(String, Vec<u8>), Namesakes>,
     /// When each image was loaded, sorted.
     load_times: Vec<u64>,
     known_tasks: usize,
     unwinder: Unwinder,
+    outlines: Outlines,
     /// By stack, task, and the number of images loaded by then.
-    resolved: HashMap<(recording::StackId, u32, usize), StackId>,
+    resolved: HashMap<(recording::StackId, u32, usize), Resolved>,
 }
+
+/// A call chain, and any last branches.
+type Resolved = (StackId, Option<BranchesId>);
 
 #[derive(PartialEq)]
 struct Basis {
@@ -80,6 +87,7 @@ impl Symbolizer {
             load_times: Vec::new(),
             known_tasks: 0,
             unwinder: Unwinder::default(),
+            outlines: Outlines::default(),
             resolved: HashMap::default(),
         })
     }
@@ -171,6 +179,7 @@ impl Symbolizer {
 
         self.tables = Tables::default();
         self.tables.is_precise = basis.is_precise;
+        self.outlines = Outlines::default();
         self.images.clear();
         self.binaries.clear();
         self.load_times.clear();
@@ -246,53 +255,70 @@ impl Symbolizer {
         Ok(namesakes)
     }
 
-    pub(super) fn stack_of(&mut self, recording: &Recording, sample: &Sample) -> StackId {
+    /// The call chain and the last branches of `sample`, given the `code` part of its stack.
+    pub(super) fn stack_of(
+        &mut self,
+        recording: &Recording,
+        sample: &Sample,
+        code: recording::StackId,
+    ) -> Resolved {
         let loaded = self.load_times.partition_point(|&at| at <= sample.ticks);
-        let key = (
-            sample.stack,
-            if loaded == 0 { 0 } else { sample.task },
-            loaded,
-        );
-        if let Some(&stack) = self.resolved.get(&key) {
-            return stack;
+        let key = (code, if loaded == 0 { 0 } else { sample.task }, loaded);
+        if let Some(&resolved) = self.resolved.get(&key) {
+            return resolved;
         }
         let mut unwinder = std::mem::take(&mut self.unwinder);
+        let mut outlines = std::mem::take(&mut self.outlines);
         let place = |address| self.place(recording, sample, address);
         let space = Space {
             catalog: &self.tables.catalog,
             place: &place,
         };
         let mut flaws = Flaws::default();
-        let mut frames = Vec::new();
-        if recording.source().is_some_and(Source::is_outside) {
-            frames = unwound(recording, sample.stack, &mut flaws);
-        } else {
-            let walks = walks(recording, sample.stack);
-            let word = recording.hello().map_or(8, |it| it.pointer_bytes);
-            for ((walk, copy), number) in walks.iter().zip(1..) {
-                let is_last = number == walks.len();
-                frames.extend(if walk.end == WalkEnd::Copied {
-                    let mut copy = Copied::new(walk.interrupted, copy, word);
-                    copy.frames(&space, &mut unwinder, is_last, &mut flaws)
-                } else {
-                    space.frames(walk, is_last, &mut flaws)
-                });
+        let mut frames = frames(recording, code, &space, &mut unwinder, &mut flaws);
+        let branches = space.own_branches(frames[0].1, recording.stacks().branches(code));
+        let cause = recording.stacks().cause(code);
+        let cause = cause.map(|(how, address)| cause::locate(&space, &mut outlines, how, address));
+        if !branches.is_empty() && !cause::has_callers(&frames) {
+            let leaf = cause.unwrap_or(frames[0]);
+            let mut chain = space.chain_of_branches(&branches);
+            if cause::fit_by_code(&space, &mut outlines, leaf, &mut chain) && chain.len() > 1 {
+                chain.push((SiteKind::Truncated, 0));
+                (frames, flaws.truncated, flaws.from_branches) = (chain, true, true);
             }
         }
-        if frames.is_empty() {
-            frames.push((SiteKind::Missing, 0));
+        if let Some(cause) = cause {
+            cause::fit(&space, &mut outlines, cause, &mut frames, &mut flaws);
         }
-        let placed = frames.into_iter().rev().map(|(kind, address)| match kind {
-            SiteKind::Interrupted => (kind, address, place(address)),
-            _ if kind.is_return() => (kind, address, place(address.wrapping_sub(1))),
-            _ => (kind, address, Place::NOWHERE),
-        });
-        let placed: Vec<_> = placed.collect();
-        self.unwinder = unwinder;
-        let sites = placed.into_iter().map(|it| self.tables.site(it)).collect();
-        let end = recording.stacks().walk_end(sample.stack);
+        let placed = |(kind, address): Step| match kind.marker() {
+            Some(_) => (kind, address, Place::NOWHERE),
+            None if kind.is_return() => (kind, address, place(address.wrapping_sub(1))),
+            None => (kind, address, place(address)),
+        };
+        let frames = Vec::from_iter(frames.into_iter().rev().map(placed));
+        let branches = Vec::from_iter(branches.into_iter().map(|(taken, kind)| {
+            let ends = [taken.from, taken.to].map(|it| placed((SiteKind::Cause, it)));
+            (ends, kind, taken.prediction)
+        }));
+        (self.unwinder, self.outlines) = (unwinder, outlines);
+
+        let sites = frames.into_iter().map(|it| self.tables.site(it)).collect();
+        let end = recording.stacks().walk_end(code);
         let stack = self.tables.stack(Stack { sites, flaws, end });
-        *self.resolved.entry(key).or_insert(stack)
+        let branches = (!branches.is_empty()).then(|| {
+            let named = branches.into_iter().map(|(ends, kind, prediction)| {
+                let [from, to] = ends.map(|it| self.tables.site(it));
+                Branch {
+                    from,
+                    to,
+                    kind,
+                    prediction,
+                }
+            });
+            let named = named.collect();
+            self.tables.branches(named)
+        });
+        *self.resolved.entry(key).or_insert((stack, branches))
     }
 
     fn place(&self, recording: &Recording, sample: &Sample, address: u64) -> Place {
@@ -312,6 +338,36 @@ impl Symbolizer {
     }
 }
 
+/// The frames of a stack from the interrupted instruction outwards. Never empty.
+fn frames(
+    recording: &Recording,
+    stack: recording::StackId,
+    space: &Space,
+    unwinder: &mut Unwinder,
+    flaws: &mut Flaws,
+) -> Vec<Step> {
+    let mut frames = Vec::new();
+    if recording.source().is_some_and(Source::is_outside) {
+        frames = unwound(recording, stack, flaws);
+    } else {
+        let walks = walks(recording, stack);
+        let word = recording.hello().map_or(8, |it| it.pointer_bytes);
+        for ((walk, copy), number) in walks.iter().zip(1..) {
+            let is_last = number == walks.len();
+            frames.extend(if walk.end == WalkEnd::Copied {
+                let mut copy = Copied::new(walk.interrupted, copy, word);
+                copy.frames(space, unwinder, is_last, flaws)
+            } else {
+                space.frames(walk, is_last, flaws)
+            });
+        }
+    }
+    if frames.is_empty() {
+        frames.push((SiteKind::Missing, 0));
+    }
+    frames
+}
+
 /// The frames of a stack that was unwound when it was recorded, innermost first.
 fn unwound(
     recording: &Recording,
@@ -324,6 +380,7 @@ fn unwound(
             NodeKind::Return => SiteKind::Return,
             NodeKind::Label(label) => SiteKind::Label(label),
             NodeKind::Root(WalkEnd::Complete | WalkEnd::NotWalked) => return None,
+            kind if is_detail(kind) => return None,
             _ => SiteKind::Truncated,
         };
         flaws.truncated |= kind == SiteKind::Truncated;

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use foldhash::HashMap;
 
 use super::{
-    Binary, BinaryId, Catalog, Frame, Function, FunctionId, Place, Site, SiteId, SiteKind, Stack,
-    StackId, catalog::Owner, locate::Found,
+    Binary, BinaryId, Branch, BranchesId, Catalog, Frame, Function, FunctionId, Place, Site,
+    SiteId, SiteKind, Stack, StackId, catalog::Owner, locate::Found,
 };
 use crate::{
     elf::{Elf, Origin, Symbol, demangle},
@@ -22,6 +22,7 @@ pub(super) struct Tables {
     functions: HashMap<(Rc<str>, Option<BinaryId>), Namesakes>,
     sites: HashMap<(SiteKind, u64, Place), SiteId>,
     stacks: HashMap<Stack, StackId>,
+    branch_lists: HashMap<Rc<[Branch]>, BranchesId>,
 }
 
 /// The functions of one binary that have one name.
@@ -129,7 +130,7 @@ impl Tables {
         };
         let elf = place.binary.and_then(|it| self.catalog[it].elf.clone());
         let elf = elf.as_deref();
-        // A return address has no skid.
+        // Only the interrupted instruction has skid.
         if let (Some(elf), SiteKind::Interrupted, false) = (elf, kind, self.is_precise) {
             site.frames_within_skid = elf.frames_within_skid(site.address);
         }
@@ -147,6 +148,13 @@ impl Tables {
         }
         let site = SiteId(push(&mut Rc::make_mut(&mut self.catalog).sites, site));
         *self.sites.entry(key).or_insert(site)
+    }
+
+    pub fn branches(&mut self, list: Rc<[Branch]>) -> BranchesId {
+        *self.branch_lists.entry(list).or_insert_with_key(|list| {
+            let catalog = Rc::make_mut(&mut self.catalog);
+            BranchesId(push(&mut catalog.branch_lists, list.clone()))
+        })
     }
 
     pub fn stack(&mut self, stack: Stack) -> StackId {

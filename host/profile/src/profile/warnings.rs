@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf, rc::Rc};
 
-use barepmc_wire::{Code, MAX_DEPTH, Mode, WalkEnd};
+use barepmc_wire::{Code, Detail, MAX_DEPTH, Mode, WalkEnd};
 use foldhash::{HashMap, HashSet};
 
 use super::{BinaryId, EventProfile, Profile, SiteId, SiteKind, Stack, shelf::identity};
@@ -44,6 +44,7 @@ pub(super) fn warnings(profile: &Profile, given: &[Rc<Elf>]) -> Vec<String> {
                 event.name
             ));
         }
+        warnings.extend(of_precision(profile, event));
         warnings.extend(profile.overhead_warning(event));
     }
     let printable = |warning: &String| printable(warning).into_owned();
@@ -63,6 +64,22 @@ fn of_margin(event: &EventProfile) -> Option<String> {
         format!(
             "too few samples of {name} to trust ({count}): a share may be off by {margin:.0} \
              points; record for longer, or with a shorter period (-n)"
+        )
+    })
+}
+
+/// Says so if samples that were asked to be exact are not.
+fn of_precision(profile: &Profile, event: &EventProfile) -> Option<String> {
+    if !event.config.mode.detail().has(Detail::EXACT) {
+        return None;
+    }
+    let inexact = event.samples - profile.precision(event).exact;
+    let share = percent(inexact, event.samples);
+    (share >= 1.0).then(|| {
+        format!(
+            "{share:.0}% of the samples of {} lie after the instruction that caused them, which \
+             the branch records or the code did not show; pass --elf for each program and module",
+            event.name
         )
     })
 }
@@ -176,12 +193,17 @@ fn of_chains(profile: &Profile, warnings: &mut Vec<String>) {
     let counts = &profile.diagnostics;
     let ended = |end| counts.walk_ends.get(&end).copied().unwrap_or(0);
     let (mut bare, mut strayed, mut past_copy) = (0, 0, 0);
+    let (mut outrun, mut from_branches) = (0, 0);
     let mut behind_stubs = BTreeMap::<&str, u64>::new();
     for bucket in profile.events.iter().flat_map(|event| &event.buckets) {
         let Stack { sites, flaws, end } = &profile.catalog[bucket.stack];
         // A stack word can give one caller, and the mark of the cut is a site too.
         let is_short = sites.len() <= 3 && flaws.truncated;
-        if *end == WalkEnd::Copied {
+        if flaws.from_branches {
+            from_branches += bucket.weight;
+        } else if flaws.outran_cause {
+            outrun += bucket.weight;
+        } else if *end == WalkEnd::Copied {
             past_copy += if flaws.truncated { bucket.weight } else { 0 };
         } else if let Some(stub) = frameless_caller(profile, sites) {
             *behind_stubs.entry(stub).or_default() += bucket.weight;
@@ -231,6 +253,16 @@ fn of_chains(profile: &Profile, warnings: &mut Vec<String>) {
             past_copy,
             "may lack their outer callers, and their chains start with [truncated]; unless those lie \
              on another stack, copy more of it, up to `record --copy-stack=4096`",
+        ),
+        (
+            outrun,
+            "lack a caller, since their NMI came after the function of their cause had returned; \
+             [missing frame] stands for it",
+        ),
+        (
+            from_branches,
+            "have only the callers that their last branches show, so the totals of outer functions \
+             are too low; their chains start with [truncated]",
         ),
         (ended(WalkEnd::TooDeep), &too_deep),
         (

@@ -71,9 +71,14 @@ impl Weight {
 
     /// The margin of a share of one half, which is about the widest.
     pub fn margin_of_half(self) -> f64 {
+        self.margin_of_share(0.5)
+    }
+
+    /// The margin of a `share` to which each of these samples adds at most its own weight.
+    pub(crate) fn margin_of_share(self, share: f64) -> f64 {
         match self.is_exact() {
             true => 0.0,
-            false => margin(0.5, self.effective_samples(), Z),
+            false => margin(share, self.effective_samples(), Z),
         }
     }
 

@@ -119,6 +119,11 @@ impl Images {
             .unwrap_or(0)
     }
 
+    pub fn has_program(&self, tasks: &BTreeMap<u32, Task>, task: u32) -> bool {
+        let mut spaces = [(task, 0)].into_iter().chain(ancestors(tasks, task));
+        task != 0 && spaces.any(|(space, _)| self.by_task.contains_key(&space))
+    }
+
     pub fn at(
         &self,
         tasks: &BTreeMap<u32, Task>,

@@ -6,6 +6,7 @@
 mod budget;
 mod capture;
 mod counts;
+mod detail;
 mod diagnosis;
 mod error;
 mod excerpts;
@@ -32,6 +33,7 @@ use barepmc_wire::{
 
 pub use capture::Capture;
 pub use counts::{Reading, estimate};
+pub use detail::{SampledAccess, TakenBranch, is_detail};
 pub use diagnosis::{Cause, Diagnosis};
 pub use error::Error;
 pub use excerpts::{CodeMatch, Excerpt};
@@ -204,6 +206,11 @@ impl Recording {
     pub fn image_at(&self, sample: &Sample, address: u64) -> Option<usize> {
         self.images
             .at(&self.tasks, sample.task, sample.ticks, address)
+    }
+
+    /// Whether the task of `sample` has any image of its own or of an ancestor's.
+    pub fn runs_a_program(&self, sample: &Sample) -> bool {
+        self.images.has_program(&self.tasks, sample.task)
     }
 
     /// What the recording tool knew.

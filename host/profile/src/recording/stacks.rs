@@ -62,7 +62,7 @@ impl Stacks {
         self.nodes[stack.index()]
     }
 
-    /// A stack's nodes from the interrupted instruction outwards, roots included.
+    /// A stack's nodes from the innermost outwards, detail and roots included.
     pub fn walk(&self, stack: StackId) -> impl Iterator<Item = Node> + Clone {
         std::iter::successors(Some(self.node(stack)), |node| {
             node.parent.map(|id| self.node(id))

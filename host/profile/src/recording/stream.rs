@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use super::{
     Event, Options, Recording, StackId,
     budget::Budget,
+    detail::is_packed,
     images::load_time,
     loss::add,
     samples::{Key, Sum},
@@ -398,9 +399,11 @@ impl Recording {
             && !self.images.list.is_empty()
             && self.stacks.walk(stack).any(|node| {
                 let images = image(sum.first, node.address).zip(image(last, node.address));
-                images.is_some_and(|(a, b)| {
-                    (a.start, &a.name, &a.build_id) != (b.start, &b.name, &b.build_id)
-                })
+                images
+                    .filter(|_| !is_packed(node.kind))
+                    .is_some_and(|(a, b)| {
+                        (a.start, &a.name, &a.build_id) != (b.start, &b.name, &b.build_id)
+                    })
             })
     }
 

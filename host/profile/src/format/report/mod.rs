@@ -1,16 +1,23 @@
 //! The report, as text for people and as JSON or CSV for programs.
 
-mod data;
+mod branches;
+mod by_cache_line;
+mod by_data;
+mod columns;
+mod csv;
+mod json;
+mod json_tree;
 mod text;
 
 use std::cmp::Reverse;
 
 use barepmc_wire::WalkEnd;
-pub use data::{write_csv, write_json};
+pub use csv::write_csv;
+pub use json::write_json;
 pub use text::write_text;
 
 use crate::{
-    analysis::{Chains, Detail, Direction, Group, Inlining, Node, Row, TreeOptions, View},
+    analysis::{Chains, Detail, Direction, Group, Inlining, Node, Row, Slice, TreeOptions, View},
     text::percent,
 };
 
@@ -41,7 +48,10 @@ pub struct Options {
     pub groups: Vec<Group>,
     /// Shows a tree, not a table.
     pub tree: Option<Direction>,
-    /// Shows only this function, or roots the tree at it.
+    /// Shows the hottest and the most mispredicted branches, in place of a table or a tree.
+    pub branches: bool,
+    /// Shows only this function, or roots the tree at it. A table of data then has only what this
+    /// function touched, or the data of this name, and one of branches only those from or to it.
     pub function: Option<String>,
     /// The most levels beneath a root of the tree.
     pub depth: Option<usize>,
@@ -61,8 +71,32 @@ impl Options {
         View { detail, inlining }
     }
 
-    /// The rows to show, and those that only the limit keeps out.
-    pub(crate) fn rows(&self, chains: &Chains) -> (Vec<Row>, Vec<Row>) {
+    /// The function or data to which tables of data and branches are confined.
+    fn subject(&self) -> Option<&str> {
+        let names_functions = self.detail == Detail::Function || self.detail.is_of_data();
+        self.function.as_deref().filter(|_| names_functions)
+    }
+
+    /// Of rows with these `counts` out of `all`, the numbers of those to show, and the counts of
+    /// those that only the limit keeps out.
+    fn choose(&self, counts: impl Iterator<Item = u64>, all: u64) -> (Vec<usize>, Vec<u64>) {
+        let mut rows = (counts.enumerate()).filter(|it| percent(it.1, all) >= self.threshold);
+        let shown = rows.by_ref().take(self.limit.unwrap_or(usize::MAX));
+        let shown = shown.map(|it| it.0).collect();
+        (shown, rows.map(|it| it.1).collect())
+    }
+
+    /// The rows to show of a table of any kind.
+    pub(crate) fn rows_of(&self, slice: &Slice) -> Vec<Row> {
+        match self.detail {
+            Detail::Data => by_data::rows(slice, self),
+            Detail::CacheLine => by_cache_line::rows(slice, self),
+            _ => self.rows(&slice.chains(self.view())).0,
+        }
+    }
+
+    /// The rows to show of a table of code, and those that only the limit keeps out.
+    fn rows(&self, chains: &Chains) -> (Vec<Row>, Vec<Row>) {
         let (mut rows, samples) = (chains.rows(), chains.samples());
         let key = |row: &Row| if self.by_total { row.total } else { row.own };
         rows.sort_by_key(|row| Reverse(key(row)));

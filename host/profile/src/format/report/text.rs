@@ -5,9 +5,13 @@ use std::{
     io::{self, Write},
 };
 
-use super::{Options, walk_end_name};
+use super::{
+    Options, branches, by_cache_line, by_data,
+    columns::{count_width, explain_emptiness, more_rows, share, twig},
+    walk_end_name,
+};
 use crate::{
-    analysis::{Chains, Detail, Direction, Group, Label, Node, Part, Titles},
+    analysis::{Chains, Detail, Direction, Group, Label, Node, Slice, Titles},
     profile::{CONFIDENCE, Profile},
     text::{NAME_WIDTH, grouped, percent, plus_minus},
 };
@@ -28,32 +32,45 @@ pub fn write_text(profile: &Profile, options: &Options, out: &mut dyn Write) -> 
     )?;
     for event in &profile.events {
         writeln!(out, "\nEvent:   {}", event.description())?;
-        let mut parts = profile.parts(event, options.view(), &options.groups);
+        let mut slices = profile.slices(event, &options.groups);
         // Spans of time stay in order, and within each the costliest group comes first.
         let time = (options.groups.iter()).find(|it| matches!(it, Group::Time(_)));
-        parts.sort_by_cached_key(|part| {
-            let span = time.map(|time| time.key(profile, &part.example));
-            (span, Reverse(part.chains.samples()))
+        slices.sort_by_cached_key(|slice| {
+            let span = time.map(|time| time.key(profile, slice.buckets[0]));
+            (span, Reverse(slice.weight.samples))
         });
-        for Part { name, chains, .. } in parts {
+        let all = event.weight();
+        for slice in &slices {
             if !options.groups.is_empty() {
-                let share = percent(chains.samples(), event.samples);
-                let samples = grouped(chains.samples());
-                let margin = plus_minus(event.weight().margin_of(chains.weight()));
+                let (name, samples) = (&slice.name, grouped(slice.weight.samples));
+                let share = percent(slice.weight.samples, event.samples);
+                let margin = plus_minus(all.margin_of(slice.weight));
                 writeln!(out, "\n{name}: {samples} samples, {share:.2}% {margin}")?;
             }
             writeln!(out)?;
-            let titles = Titles::new(chains.labels(), NAME_WIDTH);
-            match options.nodes(&chains) {
-                Some(nodes) => tree(&nodes, chains.samples(), options, &titles, out)?,
-                None => table(&chains, options, &titles, out)?,
-            }
+            body(slice, options, out)?;
         }
     }
     if options.diagnostics {
         diagnostics(profile, out)?;
     }
     Ok(())
+}
+
+/// The table or tree of one event and group.
+fn body(slice: &Slice, options: &Options, out: &mut dyn Write) -> io::Result<()> {
+    match (options.detail, options.tree) {
+        _ if options.branches => return branches::write_text(slice, options, out),
+        (Detail::Data, None) => return by_data::write_text(slice, options, out),
+        (Detail::CacheLine, None) => return by_cache_line::write_text(slice, options, out),
+        _ => {}
+    }
+    let chains = slice.chains(options.view());
+    let titles = Titles::new(chains.labels(), NAME_WIDTH);
+    match options.nodes(&chains) {
+        Some(nodes) => tree(&nodes, chains.samples(), options, &titles, out),
+        None => table(&chains, options, &titles, out),
+    }
 }
 
 fn losses(profile: &Profile) -> String {
@@ -120,24 +137,7 @@ fn subject(detail: Detail) -> &'static str {
         Detail::Offset => "symbol+offset",
         Detail::Image => "image",
         Detail::Task => "task",
-    }
-}
-
-/// A percentage and its margin, as two columns.
-fn share(percentage: f64, margin: f64) -> String {
-    format!("{percentage:>6.2}% {:<6}", plus_minus(margin))
-}
-
-fn count_width(samples: u64) -> usize {
-    grouped(samples).len().max("samples".len())
-}
-
-fn explain_emptiness(samples: u64, options: &Options, out: &mut dyn Write) -> io::Result<()> {
-    let threshold = options.threshold;
-    match &options.function {
-        _ if samples == 0 => writeln!(out, "(no samples)"),
-        Some(_) if threshold == 0.0 => writeln!(out, "(that function has no samples here)"),
-        _ => writeln!(out, "(nothing reaches the threshold of {threshold}%)"),
+        Detail::Data | Detail::CacheLine => "data or function",
     }
 }
 
@@ -172,10 +172,7 @@ fn table(
     if !more.is_empty() {
         let left = more.iter().map(|row| row.own).sum();
         let (count, own) = (grouped(left), percent(left, samples));
-        let rest = format!(
-            "... {} more; --limit 0 shows all",
-            grouped(more.len() as u64)
-        );
+        let rest = more_rows(more.len());
         writeln!(out, "{count:>width$}  {own:>6.2}%  {:33}  {rest}", "")?;
     }
     Ok(())
@@ -208,7 +205,7 @@ fn tree(
             .map(|&open| if open { "│ " } else { "  " });
         let mut indent: String = stems.collect();
         if node.depth != 0 {
-            indent += if node.last { "└ " } else { "├ " };
+            indent += twig(node.last);
         }
         open.push(!node.last);
         let total = share(percent(node.total, samples), node.margins.total);

@@ -1,0 +1,214 @@
+//! The data that samples touched, and what holds it: a variable, a stack or else a page.
+
+use std::rc::Rc;
+
+use barepmc_wire::{Access, DataSource};
+use foldhash::HashMap;
+
+use super::{BinaryId, Place, Symbolizer};
+use crate::{
+    elf::{LinkAddress, Variable},
+    recording::{Recording, Sample, SampledAccess},
+};
+
+const PAGE: u64 = 4096;
+
+/// The task of a kernel's address, which every task shares.
+pub(crate) const SHARED: u32 = 0;
+
+/// What holds a sampled address. Each `task` is the serial of the one whose address it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Holder {
+    Variable {
+        task: u32,
+        binary: BinaryId,
+        start: LinkAddress,
+    },
+    TaskStack {
+        task: u32,
+        is_user: bool,
+    },
+    /// The stack of a CPU that ran no task.
+    CpuStack(u16),
+    Page {
+        task: u32,
+        start: u64,
+    },
+    /// The sample has no address.
+    Unknown,
+}
+
+impl Holder {
+    /// The task whose data it is, or [`SHARED`].
+    pub fn task(self) -> u32 {
+        match self {
+            Self::Variable { task, .. }
+            | Self::TaskStack { task, .. }
+            | Self::Page { task, .. } => task,
+            _ => SHARED,
+        }
+    }
+}
+
+/// A sampled load or store.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Touch {
+    pub access: Access,
+    /// At run time. 0 in [`Holder::Unknown`].
+    pub address: u64,
+    pub holder: Holder,
+    /// How far into a variable or page the address lies.
+    pub offset: u64,
+}
+
+impl Touch {
+    /// That of a sample that tells of no access.
+    pub const UNKNOWN: Self = Self {
+        access: Access {
+            source: DataSource::Unknown,
+            is_load: false,
+            is_store: false,
+            is_locked: false,
+            missed_tlb: false,
+            is_on_stack: false,
+            latency: 0,
+        },
+        address: 0,
+        holder: Holder::Unknown,
+        offset: 0,
+    };
+
+    /// The task in whose address space it lies, or [`SHARED`].
+    pub fn space(&self) -> u32 {
+        match self.holder {
+            Holder::TaskStack { is_user: false, .. } => SHARED,
+            holder => holder.task(),
+        }
+    }
+
+    /// The file of its variable, where that was loaded, and the address in the file.
+    pub fn in_file(&self) -> Option<(Place, LinkAddress)> {
+        let Holder::Variable { binary, start, .. } = self.holder else {
+            return None;
+        };
+        let address = start.0.wrapping_add(self.offset);
+        let place = Place {
+            binary: Some(binary),
+            load_offset: self.address.wrapping_sub(address),
+        };
+        Some((place, LinkAddress(address)))
+    }
+}
+
+/// The variables that were touched.
+pub(crate) type Variables = HashMap<(BinaryId, LinkAddress), TouchedVariable>;
+
+#[derive(Clone)]
+pub(crate) struct TouchedVariable {
+    pub variable: Rc<Variable>,
+    /// The first task that was seen to have it.
+    pub first_task: u32,
+    /// Whether other tasks have copies of their own.
+    pub has_copies: bool,
+}
+
+impl Symbolizer {
+    /// Finds what holds the data of `sample`, whose instruction lies at `code`.
+    pub(super) fn touch(
+        &mut self,
+        recording: &Recording,
+        sample: &Sample,
+        sampled: SampledAccess,
+        code: u64,
+    ) -> Touch {
+        let (access, task, is_user) = (sampled.access, sample.task, sample.ring != 0);
+        let Some(address) = sampled.address else {
+            return Touch {
+                access,
+                ..Touch::UNKNOWN
+            };
+        };
+        // A kernel's stack is often a variable too, whose name says less than its task's.
+        let (holder, offset) = if access.is_on_stack && task == SHARED {
+            (Holder::CpuStack(sample.cpu), 0)
+        } else if access.is_on_stack {
+            (Holder::TaskStack { task, is_user }, 0)
+        } else if let Some(found) = self.variable(recording, sample, address, code) {
+            found
+        } else {
+            let is_private = self.is_private(recording, sample, address);
+            let task = if is_private { task } else { SHARED };
+            let (start, offset) = (address / PAGE * PAGE, address % PAGE);
+            (Holder::Page { task, start }, offset)
+        };
+        Touch {
+            access,
+            address,
+            holder,
+            offset,
+        }
+    }
+
+    /// The variable at `address`, and the offset in it.
+    fn variable(
+        &mut self,
+        recording: &Recording,
+        sample: &Sample,
+        address: u64,
+        code: u64,
+    ) -> Option<(Holder, u64)> {
+        let in_image = |image: usize| {
+            let is_shared = recording.images()[image].task == SHARED && sample.ring == 0;
+            let task = if is_shared { SHARED } else { sample.task };
+            (self.images[image], task)
+        };
+        let places = match recording.image_at(sample, address) {
+            Some(image) => [Some(in_image(image)), None],
+            // A kernel may have reported only the code of a program.
+            None => [
+                recording.image_at(sample, code).map(in_image),
+                Some((self.kernel, SHARED)),
+            ],
+        };
+        let (binary, task, at, variable) =
+            places.into_iter().flatten().find_map(|(place, task)| {
+                let at = place.link_address(address);
+                let variable = self.tables.catalog.elf(place.binary)?.variable_at(at)?;
+                Some((place.binary?, task, at, variable))
+            })?;
+        let start = LinkAddress(variable.addresses.start);
+        let known = self.tables.catalog.variables.get(&(binary, start));
+        // The last profile of a live recording shares the catalog, and a change copies it.
+        if known.is_none_or(|it| it.first_task != task && !it.has_copies) {
+            let variables = &mut Rc::make_mut(&mut self.tables.catalog).variables;
+            let entry = variables.entry((binary, start));
+            let entry = entry.and_modify(|it| it.has_copies = true);
+            entry.or_insert(TouchedVariable {
+                variable,
+                first_task: task,
+                has_copies: false,
+            });
+        }
+        let holder = Holder::Variable {
+            task,
+            binary,
+            start,
+        };
+        Some((holder, at.0.wrapping_sub(start.0)))
+    }
+
+    /// Whether `address` means other memory in other tasks. It does for a program. It does for a
+    /// kernel in the upper half too, when that reaches down into the program of its task.
+    fn is_private(&self, recording: &Recording, sample: &Sample, address: u64) -> bool {
+        let is_in_program = |image: usize| recording.images()[image].task != SHARED;
+        let is_below_kernel = || {
+            let elf = self.tables.catalog.elf(self.kernel.binary)?;
+            let end = elf.extent().end.wrapping_add(self.kernel.load_offset);
+            let upper_half = 1 << (8 * u32::from(elf.word) - 1);
+            Some(address < upper_half && upper_half < end)
+        };
+        sample.ring != 0
+            || (recording.image_at(sample, address)).is_some_and(is_in_program)
+            || recording.runs_a_program(sample) && is_below_kernel() == Some(true)
+    }
+}
