@@ -39,11 +39,11 @@ impl Profile {
             Holder::Variable {
                 task,
                 binary,
-                start,
+                variable,
             } => {
-                let touched = &self.catalog.variables[&(binary, start)];
+                let touched = &self.catalog[variable];
                 let owner = self.of_task(if touched.has_copies { task } else { SHARED });
-                let name = format!("{}{owner}", printable(&touched.variable.name));
+                let name = format!("{}{owner}", touched.name);
                 return Label::new(&self.catalog, name, Some(binary));
             }
             Holder::TaskStack { task, is_user } => {
@@ -75,9 +75,10 @@ impl Profile {
         if let Some(datum) = datum {
             let variable = printable(&datum.variable.name);
             let is_field = datum.field.contains(|it| !matches!(it, '[' | ']'));
-            let into_spot = touch.offset.saturating_sub(datum.offset);
+            let into_spot =
+                (touch.offset - datum.variable.addresses.start).saturating_sub(datum.offset);
             return Spot {
-                name: format!("{variable}{}", printable(&datum.path)),
+                name: printable(&datum.name()).into_owned(),
                 is_element: datum.path != datum.field,
                 field: is_field.then(|| format!("{variable}{}", printable(&datum.field))),
                 start: touch.address.wrapping_sub(into_spot),

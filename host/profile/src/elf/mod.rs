@@ -14,6 +14,7 @@ mod pdb;
 mod pe;
 mod prologue;
 mod reach;
+mod segments;
 mod skid;
 mod split;
 mod symbol;
@@ -30,8 +31,8 @@ use std::{
 use foldhash::HashMap;
 use object::{Architecture, Object};
 
+pub(crate) use data::Variable;
 use data::Variables;
-pub(crate) use data::{Datum, Variable};
 pub(crate) use demangle::demangle;
 pub(crate) use file::{ElfFile, MAX_BYTES, Pairing, build_id, is_pe_file, path_from};
 use layout::Layout;

@@ -4,7 +4,7 @@ use std::{ops::Index, rc::Rc};
 
 use barepmc_wire::{Label, WalkEnd};
 
-use super::{Branch, data::Variables};
+use super::Branch;
 use crate::elf::{Elf, LinkAddress, Origin, Symbol};
 
 /// Declares the index type of one of the catalog's tables.
@@ -27,6 +27,7 @@ id!(BinaryId, binaries, Binary);
 id!(FunctionId, functions, Function);
 id!(SiteId, sites, Site);
 id!(StackId, stacks, Stack);
+id!(VariableId, variables, TouchedVariable);
 id!(BranchesId, branch_lists, Rc<[Branch]>);
 
 #[derive(Clone, Default)]
@@ -37,7 +38,7 @@ pub(crate) struct Catalog {
     pub stacks: Vec<Stack>,
     /// The last branches of samples, each list from the newest.
     pub branch_lists: Vec<Rc<[Branch]>>,
-    pub variables: Variables,
+    pub variables: Vec<TouchedVariable>,
 }
 
 impl Catalog {
@@ -93,6 +94,17 @@ pub(crate) struct Function {
     pub owner: Owner,
     /// Whether call chains leave it out.
     pub is_hidden: bool,
+}
+
+/// A variable that samples touched, with all the pieces that a compiler made of it.
+#[derive(Clone)]
+pub(crate) struct TouchedVariable {
+    /// Distinct within its binary.
+    pub name: String,
+    /// The first task that was seen to have it.
+    pub first_task: u32,
+    /// Whether other tasks have copies of their own.
+    pub has_copies: bool,
 }
 
 /// Whose code a function is.

@@ -1,13 +1,10 @@
 //! The data that samples touched, and what holds it: a variable, a stack or else a page.
 
-use std::rc::Rc;
-
 use barepmc_wire::{Access, DataSource};
-use foldhash::HashMap;
 
-use super::{BinaryId, Place, Symbolizer};
+use super::{BinaryId, Place, Symbolizer, catalog::VariableId};
 use crate::{
-    elf::{LinkAddress, Variable},
+    elf::LinkAddress,
     recording::{Recording, Sample, SampledAccess},
 };
 
@@ -22,7 +19,7 @@ pub(crate) enum Holder {
     Variable {
         task: u32,
         binary: BinaryId,
-        start: LinkAddress,
+        variable: VariableId,
     },
     TaskStack {
         task: u32,
@@ -57,7 +54,7 @@ pub(crate) struct Touch {
     /// At run time. 0 in [`Holder::Unknown`].
     pub address: u64,
     pub holder: Holder,
-    /// How far into a variable or page the address lies.
+    /// What tells the places in one holder apart. For a variable it is the address in its file.
     pub offset: u64,
 }
 
@@ -88,28 +85,15 @@ impl Touch {
 
     /// The file of its variable, where that was loaded, and the address in the file.
     pub fn in_file(&self) -> Option<(Place, LinkAddress)> {
-        let Holder::Variable { binary, start, .. } = self.holder else {
+        let Holder::Variable { binary, .. } = self.holder else {
             return None;
         };
-        let address = start.0.wrapping_add(self.offset);
         let place = Place {
             binary: Some(binary),
-            load_offset: self.address.wrapping_sub(address),
+            load_offset: self.address.wrapping_sub(self.offset),
         };
-        Some((place, LinkAddress(address)))
+        Some((place, LinkAddress(self.offset)))
     }
-}
-
-/// The variables that were touched.
-pub(crate) type Variables = HashMap<(BinaryId, LinkAddress), TouchedVariable>;
-
-#[derive(Clone)]
-pub(crate) struct TouchedVariable {
-    pub variable: Rc<Variable>,
-    /// The first task that was seen to have it.
-    pub first_task: u32,
-    /// Whether other tasks have copies of their own.
-    pub has_copies: bool,
 }
 
 impl Symbolizer {
@@ -149,7 +133,7 @@ impl Symbolizer {
         }
     }
 
-    /// The variable at `address`, and the offset in it.
+    /// The variable at `address`, and that address in its file.
     fn variable(
         &mut self,
         recording: &Recording,
@@ -176,25 +160,12 @@ impl Symbolizer {
                 let variable = self.tables.catalog.elf(place.binary)?.variable_at(at)?;
                 Some((place.binary?, task, at, variable))
             })?;
-        let start = LinkAddress(variable.addresses.start);
-        let known = self.tables.catalog.variables.get(&(binary, start));
-        // The last profile of a live recording shares the catalog, and a change copies it.
-        if known.is_none_or(|it| it.first_task != task && !it.has_copies) {
-            let variables = &mut Rc::make_mut(&mut self.tables.catalog).variables;
-            let entry = variables.entry((binary, start));
-            let entry = entry.and_modify(|it| it.has_copies = true);
-            entry.or_insert(TouchedVariable {
-                variable,
-                first_task: task,
-                has_copies: false,
-            });
-        }
         let holder = Holder::Variable {
             task,
             binary,
-            start,
+            variable: self.tables.variable(binary, &variable, task),
         };
-        Some((holder, at.0.wrapping_sub(start.0)))
+        Some((holder, at.0))
     }
 
     /// Whether `address` means other memory in other tasks. It does for a program. It does for a

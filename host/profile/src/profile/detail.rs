@@ -64,6 +64,10 @@ impl EventProfile {
         self.detail(bucket)?.touch.as_ref()
     }
 
+    pub(crate) fn branches(&self, bucket: &Bucket) -> Option<BranchesId> {
+        self.detail(bucket)?.branches
+    }
+
     /// Whether any sample has the address of its data.
     pub fn has_data(&self) -> bool {
         self.found.has(Detail::DATA)
@@ -123,7 +127,7 @@ impl Profile {
         event: &EventProfile,
         bucket: &Bucket,
     ) -> impl ExactSizeIterator<Item = &'a Branch> + use<'a> {
-        let list = event.detail(bucket).and_then(|it| it.branches);
+        let list = event.branches(bucket);
         list.map_or(&[][..], |it| &self.catalog[it]).iter()
     }
 

@@ -6,10 +6,12 @@ use foldhash::HashMap;
 
 use super::{
     Binary, BinaryId, Branch, BranchesId, Catalog, Frame, Function, FunctionId, Place, Site,
-    SiteId, SiteKind, Stack, StackId, catalog::Owner, locate::Found,
+    SiteId, SiteKind, Stack, StackId,
+    catalog::{Owner, TouchedVariable, VariableId},
+    locate::Found,
 };
 use crate::{
-    elf::{Elf, Origin, Symbol, demangle},
+    elf::{Elf, Origin, Symbol, Variable, demangle},
     text::printable,
 };
 
@@ -22,6 +24,9 @@ pub(super) struct Tables {
     functions: HashMap<(Rc<str>, Option<BinaryId>), Namesakes>,
     sites: HashMap<(SiteKind, u64, Place), SiteId>,
     stacks: HashMap<Stack, StackId>,
+    variables: HashMap<(BinaryId, String), VariableId>,
+    /// The same by the address of each piece, which is quicker.
+    pieces: HashMap<(BinaryId, u64), VariableId>,
     branch_lists: HashMap<Rc<[Branch]>, BranchesId>,
 }
 
@@ -148,6 +153,27 @@ impl Tables {
         }
         let site = SiteId(push(&mut Rc::make_mut(&mut self.catalog).sites, site));
         *self.sites.entry(key).or_insert(site)
+    }
+
+    /// `task` is the one whose copy of `variable` was touched.
+    pub fn variable(&mut self, binary: BinaryId, variable: &Variable, task: u32) -> VariableId {
+        let by_name = || {
+            let known = self.variables.entry((binary, variable.name.clone()));
+            *known.or_insert_with(|| {
+                let new = TouchedVariable {
+                    name: printable(&variable.name).into_owned(),
+                    first_task: task,
+                    has_copies: false,
+                };
+                VariableId(push(&mut Rc::make_mut(&mut self.catalog).variables, new))
+            })
+        };
+        let piece = self.pieces.entry((binary, variable.addresses.start));
+        let id = *piece.or_insert_with(by_name);
+        if self.catalog[id].first_task != task && !self.catalog[id].has_copies {
+            Rc::make_mut(&mut self.catalog).variables[id.0 as usize].has_copies = true;
+        }
+        id
     }
 
     pub fn branches(&mut self, list: Rc<[Branch]>) -> BranchesId {

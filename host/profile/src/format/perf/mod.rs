@@ -3,16 +3,20 @@
 //! Every image, the kernel too, is written as a file that a process has mapped. perf then reads
 //! symbols from the ELF file at that path, and never from the kernel that it runs on.
 
+mod detail;
+
 use std::io::{self, Write};
 
-use barepmc_wire::{Code, Label};
+use barepmc_wire::{Code, Detail, Label};
 use foldhash::{HashMap, HashSet};
 
-use crate::profile::{Bucket, EventProfile, Place, Profile, Site, SiteKind, StackId};
+use crate::profile::{
+    BranchesId, Bucket, EventProfile, Place, Profile, Site, SiteKind, StackId, Touch,
+};
 
 const HEADER_SIZE: u64 = 104;
-/// The first published size of `perf_event_attr`, which every perf reads.
-const ATTRIBUTES_SIZE: u32 = 64;
+/// The first size of `perf_event_attr` that tells of branches, which is that of Linux 3.4.
+const ATTRIBUTES_SIZE: u32 = 80;
 const SECTION_SIZE: u64 = 16;
 const FEATURE_EVENT_DESCRIPTIONS: u64 = 1 << 12;
 
@@ -20,14 +24,24 @@ const TYPE_SOFTWARE: u32 = 1;
 const TYPE_RAW: u32 = 4;
 /// IP, TID, TIME, CALLCHAIN, CPU, PERIOD and IDENTIFIER.
 const SAMPLE_TYPE: u64 = 1 | 1 << 1 | 1 << 2 | 1 << 5 | 1 << 7 | 1 << 8 | 1 << 16;
+/// ADDR, WEIGHT and DATA_SRC.
+const SAMPLE_DATA: u64 = 1 << 3 | 1 << 14 | 1 << 15;
+const SAMPLE_BRANCHES: u64 = 1 << 11;
+/// In `branch_sample_type`: branches of every kind, in user mode.
+const ANY_USER_BRANCH: u64 = 1 | 1 << 3;
 
 /// Keeps perf from asking for the symbols of the Linux that it runs on.
 const EXCLUDE_KERNEL: u64 = 1 << 5;
+/// Where the number of `p`s in an event's spec lies among its flags.
+const PRECISE_SHIFT: u32 = 15;
+const MAPS_DATA: u64 = 1 << 17;
 
 const RECORD_MMAP: u32 = 1;
 const RECORD_COMM: u32 = 3;
 const RECORD_SAMPLE: u32 = 9;
 const MISC_USER: u16 = 2;
+const MISC_MMAP_DATA: u16 = 1 << 13;
+const MISC_EXACT_IP: u16 = 1 << 14;
 const CONTEXT_USER: u64 = -512i64 as u64;
 /// perf takes the addresses from here up for changes of context.
 const FIRST_CONTEXT: u64 = -4095i64 as u64;
@@ -45,8 +59,12 @@ fn marker_pages() -> impl Iterator<Item = (SiteKind, u64)> {
 
 const PAGE: u64 = 4096;
 
+/// perf's views of memory and branches count records and ignore their periods. A merged sample with
+/// either is therefore written once for each period, up to this many times.
+const MOST_REPEATS: u64 = 1 << 12;
+
 /// Writes all of `profile`'s events. A record that merged several samples keeps their sum as its
-/// period. The recording must have kept its [`timeline`](crate::recording::Options::timeline).
+/// period, unless it has data or branches. The recording must have kept its [`timeline`](crate::recording::Options::timeline).
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     // The header gives the data's size, and the output may be a pipe.
     let mut data_size = 0;
@@ -72,10 +90,10 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let mut descriptions = Vec::new();
     put(&mut descriptions, &[pair(events as u32, ATTRIBUTES_SIZE)]);
     for (event, index) in profile.events.iter().zip(0..) {
-        put(&mut head, &attributes(event));
+        put(&mut head, &attributes(profile, event));
         put(&mut head, &[HEADER_SIZE + 8 * index, 8]);
         let name = padded(event.name.as_bytes());
-        put(&mut descriptions, &attributes(event));
+        put(&mut descriptions, &attributes(profile, event));
         put(&mut descriptions, &[pair(1, name.len() as u32)]);
         descriptions.extend(name);
         put(&mut descriptions, &[index + 1]);
@@ -115,21 +133,28 @@ fn padded(text: &[u8]) -> Vec<u8> {
     bytes
 }
 
-fn attributes(event: &EventProfile) -> [u64; 8] {
+/// All events have the same fields, since perf refuses to show one that any event lacks.
+fn attributes(profile: &Profile, event: &EventProfile) -> [u64; 10] {
     let (kind, select) = match event.config.code {
         Code::Time => (TYPE_SOFTWARE, 0),
         _ => (TYPE_RAW, event.config.select),
     };
     let period = event.config.period.into();
+    let when = |condition, bits| if condition { bits } else { 0 };
+    let (has_data, has_branches) = (profile.has_data(), profile.has_branches());
+    let has = |detail| u64::from(event.config.mode.detail().has(detail));
+    let precision = has(Detail::PRECISE) + has(Detail::EXACT);
     [
         pair(kind, ATTRIBUTES_SIZE),
         select,
         period,
-        SAMPLE_TYPE,
+        SAMPLE_TYPE | when(has_data, SAMPLE_DATA) | when(has_branches, SAMPLE_BRANCHES),
         0,
-        EXCLUDE_KERNEL,
+        EXCLUDE_KERNEL | precision << PRECISE_SHIFT | when(has_data, MAPS_DATA),
         0,
         0,
+        0,
+        when(has_branches, ANY_USER_BRANCH),
     ]
 }
 
@@ -140,8 +165,8 @@ struct Process {
     id: u32,
     /// Each mapped image, with the addresses that it spans.
     mapped: Vec<(Place, u64, u64)>,
-    /// The stacks whose images are all mapped.
-    ready: HashSet<StackId>,
+    /// The stacks, branches and files of variables whose images are all mapped.
+    ready: HashSet<(StackId, Option<BranchesId>, Option<Place>)>,
 }
 
 struct Records<'a> {
@@ -153,13 +178,13 @@ struct Records<'a> {
 
 fn emit(
     record: &mut Vec<u8>,
-    kind: u32,
+    (kind, misc): (u32, u16),
     sink: &mut Sink,
     fill: impl FnOnce(&mut Vec<u8>),
 ) -> io::Result<()> {
     record.clear();
     record.extend(kind.to_le_bytes());
-    record.extend(MISC_USER.to_le_bytes());
+    record.extend((MISC_USER | misc).to_le_bytes());
     record.extend([0; 2]);
     fill(record);
     let size = u16::try_from(record.len()).map_err(io::Error::other)?;
@@ -190,38 +215,77 @@ impl<'a> Records<'a> {
                 return Ok(());
             };
             rest[index] = &rest[index][1..];
-            let id = self.introduce(bucket, sink)?;
-            let period = bucket.weight * u64::from(events[index].config.period.max(1));
-            let catalog = &*self.profile.catalog;
-            let sites = catalog[bucket.stack]
-                .sites
-                .iter()
-                .rev()
-                .map(|&it| &catalog[it]);
-            let chain = sites.map(address_of);
-            emit(&mut self.record, RECORD_SAMPLE, sink, |record| {
-                let leaf = chain.clone().next().unwrap_or(0);
-                put(
-                    record,
-                    &[index as u64 + 1, leaf, pair(id, id), bucket.nanoseconds],
-                );
-                put(
-                    record,
-                    &[
-                        bucket.cpu.into(),
-                        period,
-                        chain.len() as u64 + 1,
-                        CONTEXT_USER,
-                    ],
-                );
-                chain.for_each(|address| put(record, &[address]));
-            })?;
+            let event = &events[index];
+            let id = self.introduce(event, bucket, sink)?;
+            let is_counted_by_record = event.has_data() || event.has_branches();
+            let repeats = bucket.weight.min(if is_counted_by_record {
+                MOST_REPEATS
+            } else {
+                1
+            });
+            for repeat in 0..repeats {
+                let weight = (bucket.weight + repeat) / repeats;
+                self.sample(index, bucket, (id, weight), sink)?;
+            }
         }
     }
 
-    /// Names the sample's task and maps its stack's images, unless that was done. Gives the
-    /// process id.
-    fn introduce(&mut self, bucket: &Bucket, sink: &mut Sink) -> io::Result<u32> {
+    /// Writes `weight` samples of the event at `index`, in the process `id`, as one record.
+    fn sample(
+        &mut self,
+        index: usize,
+        bucket: &Bucket,
+        (id, weight): (u32, u64),
+        sink: &mut Sink,
+    ) -> io::Result<()> {
+        let (profile, catalog) = (self.profile, &*self.profile.catalog);
+        let event = &profile.events[index];
+        let period = weight * u64::from(event.config.period.max(1));
+        let sites = catalog[bucket.stack].sites.iter().rev();
+        let chain = sites.map(|&it| address_of(&catalog[it]));
+        let touch = (profile.has_data()).then(|| event.touch(bucket).unwrap_or(&Touch::UNKNOWN));
+        let misc = if profile.is_exact(bucket) {
+            MISC_EXACT_IP
+        } else {
+            0
+        };
+        emit(&mut self.record, (RECORD_SAMPLE, misc), sink, |record| {
+            let leaf = chain.clone().next().unwrap_or(0);
+            put(
+                record,
+                &[index as u64 + 1, leaf, pair(id, id), bucket.nanoseconds],
+            );
+            if let Some(touch) = touch {
+                put(record, &[touch.address]);
+            }
+            put(record, &[bucket.cpu.into(), period]);
+            put(record, &[chain.len() as u64 + 1, CONTEXT_USER]);
+            chain.for_each(|address| put(record, &[address]));
+            if profile.has_branches() {
+                let branches = profile.branches_of(event, bucket);
+                put(record, &[branches.len() as u64]);
+                for branch in branches {
+                    let [from, to] = [branch.from, branch.to].map(|it| address_of(&catalog[it]));
+                    put(record, &[from, to, detail::branch_flags(branch.prediction)]);
+                }
+            }
+            if let Some(Touch { access, .. }) = touch {
+                put(
+                    record,
+                    &[access.latency.into(), detail::data_source(*access)],
+                );
+            }
+        })
+    }
+
+    /// Names the sample's task and maps the images of its addresses, unless that was done. Gives
+    /// the process id.
+    fn introduce(
+        &mut self,
+        event: &EventProfile,
+        bucket: &Bucket,
+        sink: &mut Sink,
+    ) -> io::Result<u32> {
         let (profile, catalog) = (self.profile, &*self.profile.catalog);
         if !self.processes.contains_key(&bucket.task) {
             let task = profile.tasks.get(&bucket.task);
@@ -229,12 +293,12 @@ impl<'a> Records<'a> {
             let own = own.filter(|&id| (1..SPARE_IDS).contains(&id) && self.ids.insert(id));
             let id = own.unwrap_or(SPARE_IDS + self.processes.len() as u32);
             let name = task.map_or(profile.kernel_name(), |(_, name)| name);
-            emit(&mut self.record, RECORD_COMM, sink, |record| {
+            emit(&mut self.record, (RECORD_COMM, 0), sink, |record| {
                 put(record, &[pair(id, id)]);
                 record.extend(padded(&name.as_bytes()[..name.floor_char_boundary(15)]));
             })?;
             for (kind, page) in marker_pages() {
-                emit(&mut self.record, RECORD_MMAP, sink, |record| {
+                emit(&mut self.record, (RECORD_MMAP, 0), sink, |record| {
                     put(record, &[pair(id, id), page, PAGE, 0]);
                     record.extend(padded(kind.marker().unwrap_or_default().as_bytes()));
                 })?;
@@ -244,21 +308,35 @@ impl<'a> Records<'a> {
                 .insert(bucket.task, Process { id, mapped, ready });
         }
         let process = self.processes.get_mut(&bucket.task).expect("just inserted");
-        if process.ready.contains(&bucket.stack) {
+        let variable = event.touch(bucket).and_then(Touch::in_file).map(|it| it.0);
+        let key = (bucket.stack, event.branches(bucket), variable);
+        if process.ready.contains(&key) {
             return Ok(process.id);
         }
-        for site in catalog[bucket.stack].sites.iter().map(|&it| &catalog[it]) {
-            let place = Place {
-                binary: site.binary,
-                load_offset: site.load_offset,
-            };
+        let ends = (profile.branches_of(event, bucket)).flat_map(|it| [&it.from, &it.to]);
+        let sites = ends.chain(&catalog[bucket.stack].sites);
+        let places = sites.map(|&it| Place {
+            binary: catalog[it].binary,
+            load_offset: catalog[it].load_offset,
+        });
+        for place in places.chain(variable) {
             let is_new = process.mapped.iter().all(|it| it.0 != place);
-            let Some(elf) = catalog.elf(site.binary).filter(|_| is_new) else {
+            let Some(elf) = catalog.elf(place.binary).filter(|_| is_new) else {
                 continue;
             };
-            for (code, file_offset) in elf.code_ranges() {
-                let start = code.start.wrapping_add(site.load_offset);
-                let end = start.saturating_add(code.end - code.start);
+            // Code comes last, and so takes its own part of any segment that it shares with data.
+            let data = profile
+                .has_data()
+                .then(|| elf.segments())
+                .into_iter()
+                .flatten();
+            let data = data.map(|(range, file_offset)| (range, file_offset, MISC_MMAP_DATA));
+            let code = elf
+                .code_ranges()
+                .map(|(range, at)| (range, at.unwrap_or(0), 0));
+            for (range, file_offset, misc) in data.chain(code) {
+                let start = range.start.wrapping_add(place.load_offset);
+                let end = start.saturating_add(range.end - range.start);
                 // A later image at the same address replaces the earlier one, for perf as well.
                 let overlaps =
                     |it: &&(Place, u64, u64)| it.0 != place && it.1 < end && start < it.2;
@@ -267,14 +345,14 @@ impl<'a> Records<'a> {
                     process.ready.clear();
                 }
                 process.mapped.push((place, start, end));
-                emit(&mut self.record, RECORD_MMAP, sink, |record| {
+                emit(&mut self.record, (RECORD_MMAP, misc), sink, |record| {
                     let ids = pair(process.id, process.id);
-                    put(record, &[ids, start, end - start, file_offset.unwrap_or(0)]);
+                    put(record, &[ids, start, end - start, file_offset]);
                     record.extend(padded(elf.path().as_os_str().as_encoded_bytes()));
                 })?;
             }
         }
-        process.ready.insert(bucket.stack);
+        process.ready.insert(key);
         Ok(process.id)
     }
 }
