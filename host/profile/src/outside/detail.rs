@@ -30,7 +30,8 @@ impl Recorder {
         if let Some(&(NodeKind::Interrupted, address)) = nodes.last().filter(|_| detail.is_cause) {
             nodes.push((NodeKind::Cause(Cause::Start), address));
         }
-        let kernel = self.spaces.kernel.first();
+        let running = frames[0].file.as_ref().filter(|it| it.is_kernel);
+        let kernel = running.or(self.spaces.kernel.first());
         let written = |address| as_written(address, kernel, self.kernel_offset.unwrap_or(0));
         for &(from, to, prediction) in &detail.branches {
             // Readers take the branches for consecutive ones.

@@ -87,6 +87,38 @@ FUNCTION void power_off(void) {
     out(0xF4, 0x10);
 }
 
+// Each line of these misses whenever it is touched, since together they outgrow the L1 cache.
+#define LINES 128
+struct line { int value, padding[15]; } __attribute__((aligned(64)));
+volatile struct line only_read[LINES], only_written[LINES], counted[LINES];
+
+FUNCTION void touch_lines(void) {
+    volatile struct line on_stack[LINES];
+    for (int round = 0; round < 2000; round++) {
+        for (int line = 0; line < LINES; line++) {
+            (void)only_read[line].value;
+            only_written[line].value = 1;
+            __asm__ volatile("incl %0" : "+m"(counted[line].value));
+            on_stack[line].value = 1;
+        }
+    }
+    (void)on_stack;
+}
+
+FUNCTION void touch_and_exit(void) {
+    touch_lines();
+    out(0xF4, 0x10);
+}
+
+// The same here, and then in a copy of the kernel that lies 1 MiB higher, with data of its own.
+FUNCTION void touch_in_two_places(void) {
+    extern char data_end[];
+    touch_lines();
+    copy(0x200000, (char *)0x100000, (uintptr_t)data_end - 0x100000);
+    ((void (*)(void))((uintptr_t)touch_and_exit + 0x100000))();
+    STAY;
+}
+
 #ifdef PROGRAMS
 // Three programs at one address take turns. The last two have the same page tables.
 

@@ -3,6 +3,7 @@
 mod chains;
 mod console;
 mod copied;
+mod data;
 mod emulator;
 mod exact;
 pub mod kernels;

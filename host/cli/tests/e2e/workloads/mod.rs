@@ -1,7 +1,11 @@
 //! The demo kernel's workloads, measured through the whole chain and held to their known answers.
 
 mod boot;
+mod branches;
 mod counts;
+mod data;
+mod precise;
+mod refusals;
 mod shares;
 mod stacks;
 
@@ -9,7 +13,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::{Outcome, Sandbox, assert_near};
+use crate::support::{Outcome, Sandbox, assert_near, demo_kernel};
 
 /// The default period. The tests name it where a busy line could stretch it.
 const PERIOD: f64 = 65_536.0;
@@ -79,6 +83,40 @@ impl Recording {
         };
         folded.lines().map(parse).collect()
     }
+}
+
+/// One instruction of the demo kernel, as binutils show it.
+#[derive(Debug)]
+struct Instruction {
+    address: u64,
+    text: String,
+}
+
+/// The code of a function of the demo kernel for `arch`.
+fn disassemble(arch: &str, function: &str) -> Vec<Instruction> {
+    let sandbox = Sandbox::new();
+    let mut objdump = sandbox.program("objdump");
+    objdump.args(["-Mintel", "--no-show-raw-insn", &format!("--disassemble={function}")]);
+    let listing = sandbox.spawn(objdump.arg(demo_kernel(arch))).wait().succeeds();
+    let parse = |line: &str| {
+        let (address, text) = line.trim().split_once(":\t")?;
+        Some(Instruction {
+            address: u64::from_str_radix(address, 16).ok()?,
+            text: text.into(),
+        })
+    };
+    listing.stdout.lines().filter_map(parse).collect()
+}
+
+/// The demo kernel that these options boot.
+fn arch_of(options: &str) -> &'static str {
+    let is_narrow = options.split(' ').any(|it| matches!(it, "--i686" | "p6" | "k7"));
+    if is_narrow { "i686" } else { "x86_64" }
+}
+
+fn address(value: &Value) -> u64 {
+    let digits = value.as_str().and_then(|it| it.strip_prefix("0x"));
+    u64::from_str_radix(digits.unwrap_or_else(|| panic!("{value} is no address")), 16).unwrap()
 }
 
 fn number(value: &Value) -> f64 {
