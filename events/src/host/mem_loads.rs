@@ -1,4 +1,4 @@
-//! perf's `mem-loads`: the event of each Intel PMU that samples loads by their latency.
+//! perf's `mem-loads`, which samples loads by their latency, on the PMUs that have no built-in table.
 
 use std::prelude::rust_2024::*;
 use std::sync::LazyLock;
@@ -8,7 +8,7 @@ use crate::internal::LOAD_LATENCY;
 use crate::table::{Bits, Definition};
 use crate::{CoreKind, Pmu, Table};
 
-const NAME: &str = "mem-loads";
+const NAME: &str = "MEM_LOADS";
 /// The least threshold that the hardware takes. Every load is slower.
 const ANY_LATENCY: u64 = 3;
 
@@ -23,7 +23,6 @@ pub(super) static TABLES: LazyLock<Vec<Table>> = LazyLock::new(|| {
 fn select(pmu: Pmu) -> Option<u64> {
     use Pmu::*;
     match pmu {
-        Nehalem | Westmere => Some(0x100B),
         SandyBridge | IvyBridge | Haswell | Broadwell | Skylake | IceLake | GoldenCove => {
             Some(0x01CD)
         }

@@ -29,7 +29,7 @@ fn each_mistake_is_found_where_it_is() {
         (Core2, "cycles,cmask=1,cmask=2", Conflict, "cmask=2"), (Core2, "SSE_PRE_EXEC:L1:L2", Conflict, "L2"),
         (Core2, "INST_RETIRED:ANY_P:LOADS", Conflict, "LOADS"), (Nehalem, "ARITH:DIV:MUL", Conflict, "MUL"),
         (Core2, "L2_LD:MESI,umask=1", Conflict, "umask=1"),
-        (Core2, "cycles:u=0:k=0", NoRing, "u=0"), (Core2, "cycles:upp", Precise, "upp"),
+        (Core2, "cycles:u=0:k=0", NoRing, "u=0"), (Core2, "cycles:upppp", TooPrecise, "upppp"),
         (Core2, "cycles,anythread", ReservedBits(1 << 21), "anythread"), (K7, "r100000041", ReservedBits(1 << 32), "r100000041"),
         (Pentium3, "p6-mul,counter=0", WrongCounter(0b10), "counter=0"), (K7, "cycles,counter=4", WrongCounter(0xF), "counter=4"),
         (Core2, "ref-cycles,edge", NoCounter, "ref-cycles"),

@@ -3,6 +3,7 @@
 mod errors;
 mod files;
 mod models;
+mod precision;
 mod properties;
 mod sources;
 mod specs;

@@ -4,6 +4,7 @@ pub mod cache;
 pub mod coherence;
 pub mod exclusion;
 pub mod instruction;
+pub mod operand;
 pub mod options;
 pub mod predictor;
 pub mod report;

@@ -7,6 +7,7 @@ mod counting;
 mod data;
 mod memory;
 mod mix;
+mod places;
 mod rounds;
 mod sharing;
 mod split;
@@ -44,6 +45,7 @@ pub const ALL: &[Workload] = &[
     workload("cache", 20, memory::cache),
     workload("steady", 2000, memory::steady),
     workload("data", 24, data::data),
+    workload("places", 16, places::places),
     workload("sharing", 10, sharing::sharing),
     workload("loop", 1, counting::known_loop),
     workload("interrupts", 1, counting::interrupts),

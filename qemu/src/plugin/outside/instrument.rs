@@ -14,12 +14,12 @@ use super::super::site::Site;
 use super::super::tagged::Tagged;
 use super::calls;
 use super::exact::Counted;
-use super::operand::Use;
 use super::tool::plan;
 use super::watch::Shape;
 use crate::Event;
 use crate::link::{Counter, DataAccess, LEVELS};
 use crate::machine::instruction::{Branch, Instruction, MAX_LENGTH};
+use crate::machine::operand::Use;
 
 /// The size of an exception's error code, at most.
 const ERROR_CODE: u64 = 8;

@@ -4,7 +4,6 @@ mod branches;
 mod calls;
 mod exact;
 mod instrument;
-mod operand;
 mod snapshot;
 mod tool;
 mod watch;

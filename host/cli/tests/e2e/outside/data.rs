@@ -22,7 +22,11 @@ fn record(sandbox: &Sandbox, options: &str) -> Vec<Value> {
 #[track_caller]
 fn assert_row(rows: &[Value], (key, value): (&str, &str), misses: f64, [reads, writes]: [bool; 2]) {
     let rows = rows.iter().filter(|row| row[key] == value);
-    let sum = |field: &str| rows.clone().map(|row| row[field].as_f64().unwrap()).sum::<f64>();
+    let sum = |field: &str| {
+        rows.clone()
+            .map(|row| row[field].as_f64().unwrap())
+            .sum::<f64>()
+    };
     let samples = sum("samples");
     assert_near(value, samples, misses / PERIOD, 0.1 * misses / PERIOD);
     for (field, is_all) in [("loads", reads), ("stores", writes)] {

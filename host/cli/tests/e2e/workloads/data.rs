@@ -32,7 +32,10 @@ fn the_tables_miss_three_to_one(target: &str) {
         assert_near(table, share(event, table), expected, 2.0);
         assert_eq!(names(&row(event, table)["functions"]), ["read_table"]);
     }
-    recording.outcome.says("report run.data --by data").never_says("warning");
+    recording
+        .outcome
+        .says("report run.data --by data")
+        .never_says("warning");
 }
 on_every_model!(the_tables_miss_three_to_one:
     corei7 "--cpu corei7", zen "--cpu zen", no_driver "--no-driver",
@@ -73,13 +76,20 @@ fn the_falsely_shared_line_comes_first(target: &str) {
     assert_eq!(
         sides.collect::<Vec<_>>(),
         [
-            ("packet_counts.received", "[0]".into(), vec!["receive_packets"]),
+            (
+                "packet_counts.received",
+                "[0]".into(),
+                vec!["receive_packets"]
+            ),
             ("packet_counts.sent", "[1]".into(), vec!["send_packets"]),
         ]
     );
     // It is first for its contention, and not for its misses.
     let misses = |line: &Value| number(&line["samples"]);
-    assert!(lines.iter().any(|line| misses(line) > misses(first)), "{report}");
+    assert!(
+        lines.iter().any(|line| misses(line) > misses(first)),
+        "{report}"
+    );
     recording.outcome.never_says("warning");
 }
 on_every_model!(the_falsely_shared_line_comes_first:

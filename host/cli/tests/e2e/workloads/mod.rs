@@ -96,8 +96,15 @@ struct Instruction {
 fn disassemble(arch: &str, function: &str) -> Vec<Instruction> {
     let sandbox = Sandbox::new();
     let mut objdump = sandbox.program("objdump");
-    objdump.args(["-Mintel", "--no-show-raw-insn", &format!("--disassemble={function}")]);
-    let listing = sandbox.spawn(objdump.arg(demo_kernel(arch))).wait().succeeds();
+    objdump.args([
+        "-Mintel",
+        "--no-show-raw-insn",
+        &format!("--disassemble={function}"),
+    ]);
+    let listing = sandbox
+        .spawn(objdump.arg(demo_kernel(arch)))
+        .wait()
+        .succeeds();
     let parse = |line: &str| {
         let (address, text) = line.trim().split_once(":\t")?;
         Some(Instruction {
@@ -110,13 +117,19 @@ fn disassemble(arch: &str, function: &str) -> Vec<Instruction> {
 
 /// The demo kernel that these options boot.
 fn arch_of(options: &str) -> &'static str {
-    let is_narrow = options.split(' ').any(|it| matches!(it, "--i686" | "p6" | "k7"));
+    let is_narrow = options
+        .split(' ')
+        .any(|it| matches!(it, "--i686" | "p6" | "k7"));
     if is_narrow { "i686" } else { "x86_64" }
 }
 
 fn address(value: &Value) -> u64 {
     let digits = value.as_str().and_then(|it| it.strip_prefix("0x"));
-    u64::from_str_radix(digits.unwrap_or_else(|| panic!("{value} is no address")), 16).unwrap()
+    u64::from_str_radix(
+        digits.unwrap_or_else(|| panic!("{value} is no address")),
+        16,
+    )
+    .unwrap()
 }
 
 fn number(value: &Value) -> f64 {

@@ -15,11 +15,15 @@ fn shares_at_the_load(spec: &str, target: &str) -> [f64; 2] {
     let recording = Recording::of(&format!("--demo data -e {spec} {target}"));
     let all = number(&recording.whole_report("")["events"][0]["samples"]);
     assert!(all >= 200.0, "{}", recording.outcome);
-    let listing = recording.sandbox.run("annotate -i run.data --json read_table");
+    let listing = recording.sandbox.run("annotate --json run.data read_table");
     let listing = listing.succeeds().json();
-    let rows = listing["functions"][0]["instructions"].as_array().unwrap();
+    let rows = listing["events"][0]["functions"][0]["instructions"]
+        .as_array()
+        .unwrap();
     [load, load + 1].map(|at| {
-        let row = rows.iter().find(|row| address(&row["address"]) == code[at].address);
+        let row = rows
+            .iter()
+            .find(|row| address(&row["address"]) == code[at].address);
         100.0 * number(&row.unwrap()["samples"]) / all
     })
 }
@@ -33,7 +37,8 @@ on_every_model!(misses_land_on_their_load:
     core2_i686 "--cpu core2 --i686", no_driver "--no-driver -n 4096");
 
 fn without_precision_they_skid(target: &str) {
-    let [on_load, _] = shares_at_the_load("dc-misses", &format!("{target} --append rounds=4 -n 8192"));
+    let [on_load, _] =
+        shares_at_the_load("dc-misses", &format!("{target} --append rounds=4 -n 8192"));
     assert!(on_load < 10.0, "{on_load}%");
 }
 on_every_model!(without_precision_they_skid: core2 "--cpu core2", corei7 "--cpu corei7", zen "--cpu zen");

@@ -22,15 +22,19 @@ fn a_cpu_says_what_it_lacks() {
 fn the_emulator_says_what_an_event_lacks() {
     let sandbox = Sandbox::new();
     let record = |words: &str| sandbox.run(&format!("record --demo data --no-driver {words}"));
-    record("-e interrupts:pp").exits(1).says("no instruction of its own");
+    record("-e interrupts:pp")
+        .exits(1)
+        .says("no instruction of its own");
     record("-e rc4 --data").exits(1).says("no data address");
-    record("--cpu none --accel tcg --data").exits(2).says("stub only samples time");
+    record("--cpu none --accel tcg --data")
+        .exits(2)
+        .says("stub only samples time");
 }
 
 #[test]
 fn a_kernel_that_has_not_opted_in_is_told_how() {
     let sandbox = Sandbox::new();
-    let kernel = root().join("target/firmware/x86_64-unknown-none/release/cost-kernel");
+    let kernel = root().join("target/firmware/x86_64-unknown-none/release/test-kernel");
     let record = |words: &str| {
         let mut command = sandbox.barepmc(&format!("record --cpu corei7 {words} --qemu"));
         sandbox.spawn(command.arg(&kernel)).wait()
@@ -47,12 +51,26 @@ fn mistakes_are_found_before_anything_boots() {
         ("pmcstat -s instructions:p --demo", "a count has none"),
         ("record -e time:p --demo", "comes from a timer"),
         ("top -e time --branches --demo", "comes from a timer"),
-        ("record -e dc-misses,cycles --data --demo", "which cycles is not"),
-        ("record -e cycles:pp --exact-period --demo", "drawn at random"),
+        (
+            "record -e dc-misses,cycles --data --demo",
+            "which cycles is not",
+        ),
+        (
+            "record -e cycles:pp --exact-period --demo",
+            "drawn at random",
+        ),
         ("record -e cycles:pppp --demo", "no such level"),
-        ("record --data --gdb no-such-socket", "stub only samples time"),
+        (
+            "record --data --gdb no-such-socket",
+            "stub only samples time",
+        ),
     ] {
-        sandbox.run(words).exits(2).says(cause).says("help: ").never_says("using --cpu");
+        sandbox
+            .run(words)
+            .exits(2)
+            .says(cause)
+            .says("help: ")
+            .never_says("using --cpu");
     }
 }
 

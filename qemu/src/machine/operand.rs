@@ -48,3 +48,36 @@ impl Use {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Use;
+
+    /// The bytes are those of GNU as.
+    #[test]
+    fn an_instruction_that_writes_back_is_told_from_one_that_reads() {
+        #[rustfmt::skip]
+        let cases: [&[(&str, &[u8])]; 3] = [
+            &[
+                ("mov eax, [rbx]", b"\x8B\x03"), ("add eax, [rbx]", b"\x03\x03"),
+                ("cmp [rbx], eax", b"\x39\x03"), ("cmp dword [rbx], 1", b"\x83\x3B\x01"),
+                ("test byte [rbx], 1", b"\xF6\x03\x01"), ("mul dword [rbx]", b"\xF7\x23"),
+                ("push qword [rbx]", b"\xFF\x33"), ("bt dword [rbx], 3", b"\x0F\xBA\x23\x03"),
+                ("movsb", b"\xA4"), ("imul eax, [rbx]", b"\x0F\xAF\x03"),
+            ],
+            &[
+                ("add [rbx], eax", b"\x01\x03"), ("xor fs:[r8], al", b"\x64\x41\x30\x00"),
+                ("sub word [rbx], 1", b"\x66\x83\x2B\x01"), ("inc qword [rbx]", b"\x48\xFF\x03"),
+                ("neg dword [rbx]", b"\xF7\x1B"), ("shl dword [rbx], 1", b"\xD1\x23"),
+                ("bts dword [rbx], 3", b"\x0F\xBA\x2B\x03"), ("xadd [rbx], eax", b"\x0F\xC1\x03"),
+                ("cmpxchg8b [rbx]", b"\x0F\xC7\x0B"),
+            ],
+            &[("lock or [rbx], eax", b"\xF0\x09\x03"), ("xchg [rbx], rax", b"\x48\x87\x03")],
+        ];
+        for (expected, cases) in Use::ALL.into_iter().zip(cases) {
+            for (text, bytes) in cases {
+                assert_eq!(Use::of(bytes), expected, "{text}");
+            }
+        }
+    }
+}
