@@ -1,7 +1,7 @@
 //! What CPUID says about the PMU.
 
-use crate::Pmu;
 use crate::models::Family;
+use crate::{Pmu, ibs};
 
 /// The leaf that identifies the emulated PMU.
 const IDENTITY: u32 = 0x4000_0100;
@@ -10,8 +10,12 @@ const IS_MODELLED: u32 = 0x4000_0101;
 /// The leaf that returns the instructions retired so far.
 const RETIRED: u32 = 0x4000_0102;
 
+const HAS_DEBUG_STORE: u32 = 1 << 21;
+const HAS_64_BIT_DEBUG_STORE: u32 = 1 << 2;
 const HAS_PERF_CAPABILITIES: u32 = 1 << 15;
 const HAS_PERFCTR_EXT_CORE: u32 = 1 << 23;
+const HAS_EXTENDED_APIC: u32 = 1 << 3;
+const HAS_IBS: u32 = 1 << 10;
 
 fn words(text: &[u8; 12]) -> [u32; 3] {
     std::array::from_fn(|i| u32::from_le_bytes(text.as_chunks().0[i]))
@@ -58,6 +62,10 @@ impl Pmu {
         let zen = model.family == Family::Zen4;
         let (general, fixed) = (model.general_counters as u32, model.fixed_counters as u32);
         match leaf {
+            1 if model.family.has_pebs() => {
+                let c = c | HAS_PERF_CAPABILITIES | HAS_64_BIT_DEBUG_STORE;
+                [a, b, c, d | HAS_DEBUG_STORE]
+            }
             1 if version > 0 => [a, b, c | HAS_PERF_CAPABILITIES, d],
             0xA if version > 0 => {
                 // Nehalem disowns reference cycles and branch misses; Bonnell sets a stray bit.
@@ -70,7 +78,13 @@ impl Pmu {
                 [a, missing, 0, fixed | model.width << 5 | stray]
             }
             0x8000_0000 if zen => [a.max(0x8000_0022), b, c, d],
-            0x8000_0001 if zen => [a, b, c | HAS_PERFCTR_EXT_CORE, d],
+            0x8000_0001 if zen => [
+                a,
+                b,
+                c | HAS_PERFCTR_EXT_CORE | HAS_EXTENDED_APIC | HAS_IBS,
+                d,
+            ],
+            0x8000_001B if zen => [ibs::CAPABILITIES, 0, 0, 0],
             0x8000_0022 if zen => [1, general, 0, 0],
             IDENTITY => {
                 let [b, c, d] = words(b"barepmc vPMU");

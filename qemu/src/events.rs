@@ -2,7 +2,8 @@
 
 use std::ops::{Index, IndexMut};
 
-use crate::Model;
+use crate::models::Family;
+use crate::{Level, Model, Served};
 use Event::*;
 
 /// Something that a counter can count.
@@ -43,11 +44,61 @@ pub enum Event {
     MaskedCycles,
     /// Times that the interrupt flag became clear: the edges of [`Event::MaskedCycles`].
     MaskedSections,
+    /// Loads that hit level 1.
+    LoadL1Hits,
+    /// Loads that missed level 1.
+    LoadL1Misses,
+    /// Loads that missed level 1 and hit level 2.
+    LoadL2Hits,
+    /// Loads that missed both levels.
+    LoadL2Misses,
+    /// Loads of a line that another core had modified.
+    LoadsFromOtherCore,
+    /// Loads that memory served.
+    LoadsFromMemory,
+    /// Loads that missed the data TLB.
+    LoadTlbMisses,
+    /// Stores that missed the data TLB.
+    StoreTlbMisses,
+    /// Near calls whose target was mispredicted.
+    CallMisses,
+}
+
+/// Gives `note` the events that tell how one of [`Loads`] or [`Stores`] was served.
+pub(crate) fn note_sources(kind: Event, served: Served, mut note: impl FnMut(Event)) {
+    let is_load = kind == Loads;
+    if served.missed_tlb {
+        note(if is_load {
+            LoadTlbMisses
+        } else {
+            StoreTlbMisses
+        });
+    }
+    let events: &[Event] = match served.level {
+        _ if !is_load => &[],
+        Level::L1 => &[LoadL1Hits],
+        Level::L2 => &[LoadL1Misses, LoadL2Hits],
+        Level::OtherCore => &[LoadL1Misses, LoadL2Misses, LoadsFromOtherCore],
+        Level::Memory => &[LoadL1Misses, LoadL2Misses, LoadsFromMemory],
+    };
+    events.iter().copied().for_each(note);
+}
+
+/// The event of the loads that take more than `cycles`, if any do.
+pub(crate) fn loads_slower_than(cycles: u64) -> Option<Event> {
+    let fastest = [
+        (Level::L1, Loads),
+        (Level::L2, LoadL1Misses),
+        (Level::OtherCore, LoadL2Misses),
+        (Level::Memory, LoadsFromMemory),
+    ];
+    let mut fastest = fastest.into_iter();
+    fastest.find_map(|(level, event)| (u64::from(level.latency()) > cycles).then_some(event))
 }
 
 /// A number for each event.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct PerEvent([u64; MaskedSections as usize + 1]);
+pub(crate) struct PerEvent([u64; CallMisses as usize + 1]);
 
 impl PerEvent {
     pub(crate) const UNLIMITED: Self = Self([u64::MAX; _]);
@@ -107,6 +158,10 @@ pub(crate) const CORE2: &[Encoding] = &[
     (ItlbMisses, &[0x1282]),
     (Interrupts, &[0xC8]),
     (MaskedCycles, &[0xC6, 0x01C6]),
+    // Each miss fetches a line of its own, so to count loads or lines is the same.
+    (LoadL1Misses, &[0x01CB, 0x02CB]),
+    (LoadL2Misses, &[0x04CB, 0x08CB]),
+    (LoadTlbMisses, &[0x10CB]),
 ];
 
 pub(crate) const BONNELL: &[Encoding] = &[
@@ -121,6 +176,10 @@ pub(crate) const BONNELL: &[Encoding] = &[
     (ItlbMisses, &[0x0282]),
     (Interrupts, &[0xC8]),
     (MaskedCycles, &[0x01C6]),
+    (LoadL2Hits, &[0x01CB]),
+    (LoadL2Misses, &[0x02CB]),
+    (LoadL1Misses, &[0x03CB]),
+    (LoadTlbMisses, &[0x04CB]),
 ];
 
 pub(crate) const NEHALEM: &[Encoding] = &[
@@ -139,6 +198,16 @@ pub(crate) const NEHALEM: &[Encoding] = &[
     (ItlbMisses, &[0x20C8, 0x0185]),
     (Interrupts, &[0x011D]),
     (MaskedCycles, &[0x021D]),
+    // The masks 04 and 40, for level 3 and for lines on their way, add nothing here.
+    (LoadL1Hits, &[0x01CB]),
+    (LoadL2Hits, &[0x02CB]),
+    (LoadsFromOtherCore, &[0x08CB, 0x020F]),
+    (LoadsFromMemory, &[0x10CB, 0x200F]),
+    (LoadL2Misses, &[0x18CB, 0x1CCB]),
+    (LoadL1Misses, &[0x1ACB, 0x1ECB, 0x5ECB]),
+    (LoadTlbMisses, &[0x80CB]),
+    (StoreTlbMisses, &[0x010C]),
+    (CallMisses, &[0x02C5]),
 ];
 
 pub(crate) const SKYLAKE: &[Encoding] = &[
@@ -192,6 +261,8 @@ pub(crate) const ZEN4: &[Encoding] = &[
 
 /// The bits of a select register that hold the code and the unit mask.
 pub(crate) const CODE_AND_MASK: u64 = 0xF_0000_FFFF;
+/// Nehalem's event for loads that are slower than the threshold in MSR_PEBS_LD_LAT.
+const LOAD_LATENCY: u64 = 0x100B;
 const EDGE: u64 = 1 << 18;
 const INVERT: u64 = 1 << 23;
 /// How software names Intel's fixed counter 2, which has no code of its own.
@@ -222,5 +293,26 @@ impl Model {
     pub(crate) fn can_count(&self, select: u64) -> bool {
         self.event(select).is_some()
             || (select == FIXED_REFERENCE_CYCLES && self.fixed_counters > 2)
+            || self.is_load_latency(select)
+    }
+
+    /// Whether `select` is the load-latency event, which allows no modifier.
+    pub(crate) fn is_load_latency(&self, select: u64) -> bool {
+        const THRESHOLD: u64 = 0xFF << 24;
+        self.family == Family::Nehalem
+            && select & (CODE_AND_MASK | EDGE | INVERT | THRESHOLD) == LOAD_LATENCY
+    }
+
+    /// Whether a counter of `select` can write PEBS records.
+    pub(crate) fn is_precise(&self, select: u64) -> bool {
+        let [code, mask, ..] = select.to_le_bytes();
+        match self.family {
+            Family::Core2 => matches!((code, mask), (0xC0 | 0xC5, 0) | (0xCB, _)),
+            Family::Nehalem => matches!(
+                (code, mask),
+                (0x0B | 0x0C | 0x0F | 0xC0 | 0xC4 | 0xCB, _) | (0xC5, 0x02) | (0xC8, 0x20)
+            ),
+            family => family == Family::Bonnell,
+        }
     }
 }

@@ -1,10 +1,10 @@
-//! Accesses that raise a general-protection fault on the real part.
+//! Accesses that fault on the real part.
 
 use std::fmt;
 
 use crate::registers;
 
-/// An access that raises #GP on the real part.
+/// An access that faults on the real part.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fault {
     pub(crate) access: Access,
@@ -27,6 +27,8 @@ pub(crate) enum Access {
     Wrmsr(u32, u64),
     /// RDPMC of a counter.
     Rdpmc(u32),
+    /// The access to this address that writing a PEBS record takes.
+    DebugStore(u64),
 }
 
 /// Why an access faults.
@@ -39,6 +41,10 @@ pub enum Cause {
     ReadOnly,
     /// These bits of the value are reserved.
     ReservedBits(u64),
+    /// The value is not a canonical address.
+    NotCanonical,
+    /// The debug store is not mapped. This is a page fault.
+    Unmapped,
 }
 
 impl fmt::Display for Fault {
@@ -48,11 +54,14 @@ impl fmt::Display for Fault {
             Access::Rdmsr(msr) => write!(f, "RDMSR of {msr:#x}{}", name(msr)),
             Access::Wrmsr(msr, value) => write!(f, "WRMSR of {value:#x} to {msr:#x}{}", name(msr)),
             Access::Rdpmc(index) => write!(f, "RDPMC of counter {index:#x}"),
+            Access::DebugStore(address) => write!(f, "PEBS access to {address:#x}"),
         }?;
         match self.cause {
             Cause::Absent => write!(f, ": this processor has no such register"),
             Cause::ReadOnly => write!(f, ": the register is read-only"),
             Cause::ReservedBits(bits) => write!(f, ": bits {bits:#x} are reserved"),
+            Cause::NotCanonical => write!(f, ": the address is not canonical"),
+            Cause::Unmapped => write!(f, ": the debug store must be mapped in every address space"),
         }
     }
 }

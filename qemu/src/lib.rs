@@ -20,6 +20,8 @@ mod cpuid;
 mod defect;
 mod events;
 mod fault;
+mod ibs;
+mod lbr;
 #[doc(hidden)]
 pub mod link;
 #[cfg(any(test, feature = "plugin"))]
@@ -27,17 +29,20 @@ pub mod link;
 mod machine;
 mod models;
 mod operation;
+mod pebs;
 #[cfg(feature = "plugin")]
 mod plugin;
 mod pmu;
+mod random;
 mod registers;
+mod retirement;
 
 pub use defect::Defect;
 pub use events::Event;
 use fault::Access;
 pub use fault::{Cause, Fault};
 pub use models::{MODELS, Model};
-pub use operation::{Level, Served};
+pub use operation::{BranchKind, BranchOutcome, DataAccess, Level, Memory, Operation, Served};
 pub use pmu::{Pmu, Ring, SvmMode};
 
 /// QEMU's exit status after an access that would fault on the real part. It is even, so

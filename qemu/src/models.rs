@@ -49,11 +49,55 @@ impl Family {
         !matches!(self, Self::P6 | Self::K7)
     }
 
+    /// Whether it has the debug store, PEBS and last branch records. KVM shows none of them.
+    pub(crate) fn has_pebs(self) -> bool {
+        matches!(self, Self::Core2 | Self::Nehalem | Self::Bonnell)
+    }
+
+    pub(crate) fn has_ibs(self) -> bool {
+        self == Self::Zen4
+    }
+
+    /// The number of last branch records.
+    pub(crate) fn branch_depth(self) -> usize {
+        match self {
+            Self::Core2 => 4,
+            Self::Bonnell => 8,
+            Self::Nehalem => 16,
+            _ => 0,
+        }
+    }
+
     /// Whether delivering the overflow interrupt sets the mask bit of LVTPC.
     pub(crate) fn masks_on_delivery(self) -> bool {
         self.perfmon_version() > 0
     }
 }
+
+const CORE2: Model = Model {
+    name: "core2",
+    qemu_cpu: "core2duo,check=off",
+    long_mode: true,
+    general_counters: 2,
+    fixed_counters: 3,
+    width: 40,
+    signature: 0x06FB,
+    family: Family::Core2,
+    events: &[events::ARCHITECTURAL, events::CORE2],
+};
+
+const ATOM: Model = Model {
+    name: "atom",
+    // The Atom 230 is the N270's core with long mode.
+    qemu_cpu: "n270,lm=on,syscall=on,model-id=Intel(R) Atom(TM) CPU 230,check=off",
+    long_mode: true,
+    general_counters: 2,
+    fixed_counters: 1,
+    width: 40,
+    signature: 0x0001_06C2,
+    family: Family::Bonnell,
+    events: &[events::ARCHITECTURAL, events::BONNELL],
+};
 
 /// Every emulated processor.
 pub const MODELS: &[Model] = &[
@@ -79,17 +123,7 @@ pub const MODELS: &[Model] = &[
         family: Family::K7,
         events: &[events::AMD, events::K7],
     },
-    Model {
-        name: "core2",
-        qemu_cpu: "core2duo,check=off",
-        long_mode: true,
-        general_counters: 2,
-        fixed_counters: 3,
-        width: 40,
-        signature: 0x06FB,
-        family: Family::Core2,
-        events: &[events::ARCHITECTURAL, events::CORE2],
-    },
+    CORE2,
     Model {
         name: "corei7",
         qemu_cpu: "Nehalem,x2apic=on,check=off",
@@ -101,18 +135,7 @@ pub const MODELS: &[Model] = &[
         family: Family::Nehalem,
         events: &[events::ARCHITECTURAL, events::NEHALEM],
     },
-    Model {
-        name: "atom",
-        // The Atom 230 is the N270's core with long mode.
-        qemu_cpu: "n270,lm=on,syscall=on,model-id=Intel(R) Atom(TM) CPU 230,check=off",
-        long_mode: true,
-        general_counters: 2,
-        fixed_counters: 1,
-        width: 40,
-        signature: 0x0001_06C2,
-        family: Family::Bonnell,
-        events: &[events::ARCHITECTURAL, events::BONNELL],
-    },
+    ATOM,
     Model {
         name: "zen",
         qemu_cpu: "EPYC-Genoa,x2apic=on,la57=off,check=off",
@@ -134,6 +157,19 @@ pub const MODELS: &[Model] = &[
         signature: 0x0005_06E3,
         family: Family::KvmIntel,
         events: &[events::ARCHITECTURAL, events::SKYLAKE],
+    },
+    // Later steppings of `core2` and `atom`. Linux refuses PEBS on the one and LBR on the other.
+    Model {
+        name: "penryn",
+        qemu_cpu: "Penryn,check=off",
+        signature: 0x0001_0673,
+        ..CORE2
+    },
+    Model {
+        name: "pineview",
+        qemu_cpu: "n270,lm=on,syscall=on,stepping=10,model-id=Intel(R) Atom(TM) CPU D410,check=off",
+        signature: 0x0001_06CA,
+        ..ATOM
     },
 ];
 

@@ -1,11 +1,22 @@
 //! The PMU's registers: which exist on each family, and the rules for writing them.
 
+use crate::events::loads_slower_than;
+use crate::ibs::{self, Data};
 use crate::models::Family;
-use crate::pmu::{COUNT_KERNEL, COUNT_USER, ENABLE, INTERRUPT};
+use crate::pmu::{Assist, COUNT_KERNEL, COUNT_USER, ENABLE, INTERRUPT};
 use crate::{Access, Cause, Fault, Pmu};
 
 const ANY_THREAD: u64 = 1 << 21;
 const FULL_WIDTH_WRITES: u64 = 1 << 13;
+/// The bits of IA32_PERF_CAPABILITIES for PEBS records that have the registers, as they are after
+/// their instruction.
+const PEBS_TRAP_AND_REGISTERS: u64 = 3 << 6;
+const PEBS_FORMAT_1: u64 = 1 << 8;
+/// IA32_MISC_ENABLE, of which only three read-only bits concern the PMU.
+pub(crate) const MISC_ENABLE: u32 = 0x1A0;
+const PERFMON_AVAILABLE: u64 = 1 << 7;
+const BTS_UNAVAILABLE: u64 = 1 << 11;
+const PEBS_UNAVAILABLE: u64 = 1 << 12;
 const RDPMC_FIXED: u32 = 1 << 30;
 
 /// A performance-monitoring MSR of any x86 processor.
@@ -22,6 +33,15 @@ enum Register {
     IntelStatusClear,
     OffcoreResponse,
     LoadLatency,
+    PebsEnable,
+    DebugStore,
+    DebugControl,
+    MiscEnable,
+    BranchSelect,
+    BranchTop,
+    /// Nehalem moved these, which the flag tells.
+    BranchSource(usize, bool),
+    BranchTarget(usize, bool),
     AmdSelect(usize),
     AmdCounter(usize),
     ExtendedSelect(usize),
@@ -30,6 +50,10 @@ enum Register {
     AmdControl,
     AmdStatusClear,
     AmdStatusSet,
+    IbsFetch(usize),
+    IbsOpControl,
+    IbsData(Data),
+    IbsControl,
     /// A register that only processors newer than any model here have.
     Newer(&'static str),
 }
@@ -38,10 +62,16 @@ use Register::*;
 fn decode(msr: u32) -> Option<Register> {
     let from = |first: u32| (msr - first) as usize;
     Some(match msr {
+        0x40..=0x47 => BranchSource(from(0x40), false),
+        0x60..=0x67 => BranchTarget(from(0x60), false),
         0xC1..=0xC8 => IntelCounter(from(0xC1)),
         0x186..=0x18D => IntelSelect(from(0x186)),
+        MISC_ENABLE => MiscEnable,
         0x1A6 => OffcoreResponse,
         0x1A7 => Newer("MSR_OFFCORE_RSP_1"),
+        0x1C8 => BranchSelect,
+        0x1C9 => BranchTop,
+        0x1D9 => DebugControl,
         0x309..=0x30F => FixedCounter(from(0x309)),
         0x345 => Capabilities,
         0x38D => FixedControl,
@@ -50,9 +80,14 @@ fn decode(msr: u32) -> Option<Register> {
         0x390 => IntelStatusClear,
         0x391 => Newer("IA32_PERF_GLOBAL_STATUS_SET"),
         0x392 => Newer("IA32_PERF_GLOBAL_INUSE"),
+        0x3F1 => PebsEnable,
+        0x3F2 => Newer("MSR_PEBS_DATA_CFG"),
         0x3F6 => LoadLatency,
         0x3F7 => Newer("MSR_PEBS_FRONTEND"),
         0x4C1..=0x4C8 => FullWidthCounter(from(0x4C1)),
+        0x600 => DebugStore,
+        0x680..=0x69F => BranchSource(from(0x680), true),
+        0x6C0..=0x6DF => BranchTarget(from(0x6C0), true),
         0x1900..=0x19FF => Newer("a version 6 alias"),
         0xC000_0300 => AmdStatus,
         0xC000_0301 => AmdControl,
@@ -62,6 +97,17 @@ fn decode(msr: u32) -> Option<Register> {
         0xC001_0004..=0xC001_0007 => AmdCounter(from(0xC001_0004)),
         0xC001_0200..=0xC001_021F if msr & 1 == 0 => ExtendedSelect(from(0xC001_0200) / 2),
         0xC001_0200..=0xC001_021F => ExtendedCounter(from(0xC001_0200) / 2),
+        0xC001_1030..=0xC001_1032 => IbsFetch(from(0xC001_1030)),
+        0xC001_1033 => IbsOpControl,
+        0xC001_1034 => IbsData(Data::Rip),
+        0xC001_1035 => IbsData(Data::Op),
+        0xC001_1036 => IbsData(Data::Source),
+        0xC001_1037 => IbsData(Data::Cache),
+        0xC001_1038 => IbsData(Data::LinearAddress),
+        0xC001_1039 => IbsData(Data::PhysicalAddress),
+        0xC001_103A => IbsControl,
+        0xC001_103B => IbsData(Data::BranchTarget),
+        0xC001_103D => Newer("IBS_OP_DATA4"),
         _ => return None,
     })
 }
@@ -80,6 +126,14 @@ pub(crate) fn name(msr: u32) -> Option<String> {
         IntelStatusClear => "IA32_PERF_GLOBAL_OVF_CTRL".into(),
         OffcoreResponse => "MSR_OFFCORE_RSP_0".into(),
         LoadLatency => "MSR_PEBS_LD_LAT".into(),
+        PebsEnable => "IA32_PEBS_ENABLE".into(),
+        DebugStore => "IA32_DS_AREA".into(),
+        DebugControl => "IA32_DEBUGCTL".into(),
+        MiscEnable => "IA32_MISC_ENABLE".into(),
+        BranchSelect => "MSR_LBR_SELECT".into(),
+        BranchTop => "MSR_LASTBRANCH_TOS".into(),
+        BranchSource(i, _) => format!("MSR_LASTBRANCH_{i}_FROM_IP"),
+        BranchTarget(i, _) => format!("MSR_LASTBRANCH_{i}_TO_IP"),
         AmdSelect(i) => format!("PerfEvtSel{i}"),
         AmdCounter(i) => format!("PerfCtr{i}"),
         ExtendedSelect(i) => format!("PERF_CTL{i}"),
@@ -88,6 +142,16 @@ pub(crate) fn name(msr: u32) -> Option<String> {
         AmdControl => "PerfCntrGlobalCtl".into(),
         AmdStatusClear => "PerfCntrGlobalStatusClr".into(),
         AmdStatusSet => "PerfCntrGlobalStatusSet".into(),
+        IbsFetch(i) => ["IBS_FETCH_CTL", "IBS_FETCH_LINADDR", "IBS_FETCH_PHYSADDR"][i].into(),
+        IbsOpControl => "IBS_OP_CTL".into(),
+        IbsData(Data::Rip) => "IBS_OP_RIP".into(),
+        IbsData(Data::Op) => "IBS_OP_DATA".into(),
+        IbsData(Data::Source) => "IBS_OP_DATA2".into(),
+        IbsData(Data::Cache) => "IBS_OP_DATA3".into(),
+        IbsData(Data::LinearAddress) => "IBS_DC_LINADDR".into(),
+        IbsData(Data::PhysicalAddress) => "IBS_DC_PHYSADDR".into(),
+        IbsData(Data::BranchTarget) => "BP_IBSTGT_RIP".into(),
+        IbsControl => "IBS_CTL".into(),
         Newer(name) => name.into(),
     })
 }
@@ -102,7 +166,13 @@ fn only_bits(value: u64, allowed: u64) -> Result<u64, Cause> {
 impl Pmu {
     /// Whether `msr` is a performance-monitoring register, of this processor or of another.
     pub fn claims(msr: u32) -> bool {
-        decode(msr).is_some()
+        !matches!(decode(msr), None | Some(MiscEnable | DebugControl))
+    }
+
+    /// Whether this PMU answers for `msr`, if only with a fault.
+    #[cfg(feature = "plugin")]
+    pub(crate) fn serves(&self, msr: u32) -> bool {
+        Self::claims(msr) || matches!(self.register(msr), Some(DebugControl))
     }
 
     fn register(&self, msr: u32) -> Option<Register> {
@@ -115,7 +185,13 @@ impl Pmu {
             FixedControl | Capabilities | IntelStatus | IntelControl | IntelStatusClear => {
                 family.perfmon_version() >= 2
             }
-            OffcoreResponse | LoadLatency => family == Family::Nehalem,
+            MiscEnable => family.perfmon_version() >= 2,
+            OffcoreResponse | LoadLatency | BranchSelect => family == Family::Nehalem,
+            PebsEnable | DebugStore | DebugControl | BranchTop => family.has_pebs(),
+            BranchSource(i, is_moved) | BranchTarget(i, is_moved) => {
+                i < family.branch_depth() && is_moved == (family == Family::Nehalem)
+            }
+            IbsFetch(_) | IbsOpControl | IbsData(_) | IbsControl => family.has_ibs(),
             AmdSelect(_) | AmdCounter(_) => family.is_amd(),
             ExtendedSelect(i) | ExtendedCounter(i) => family == Family::Zen4 && i < general,
             AmdStatus | AmdControl | AmdStatusClear | AmdStatusSet => family == Family::Zen4,
@@ -140,12 +216,31 @@ impl Pmu {
             }
             FixedCounter(j) => self.counters[self.model.general_counters + j].value,
             FixedControl => self.fixed_control,
-            Capabilities if self.model.family == Family::KvmIntel => FULL_WIDTH_WRITES,
+            // The low bits are the format of the last branch records.
+            Capabilities => match self.model.family {
+                Family::Bonnell => 1 | PEBS_TRAP_AND_REGISTERS,
+                Family::Core2 => 2 | PEBS_TRAP_AND_REGISTERS,
+                Family::Nehalem => 3 | PEBS_TRAP_AND_REGISTERS | PEBS_FORMAT_1,
+                _ => FULL_WIDTH_WRITES,
+            },
             IntelStatus | AmdStatus => self.global_status,
             IntelControl | AmdControl => self.global_control,
             OffcoreResponse => self.offcore_response,
             LoadLatency => self.load_latency,
-            Capabilities | IntelStatusClear | AmdStatusClear | AmdStatusSet | Newer(_) => 0,
+            PebsEnable => self.pebs_enable,
+            DebugStore => self.debug_store,
+            DebugControl => self.debug_control,
+            MiscEnable if self.model.family.has_pebs() => PERFMON_AVAILABLE | BTS_UNAVAILABLE,
+            MiscEnable => PERFMON_AVAILABLE | BTS_UNAVAILABLE | PEBS_UNAVAILABLE,
+            BranchSelect => self.last_branches.select,
+            BranchTop => self.last_branches.top as u64,
+            BranchSource(i, _) => self.last_branches.entries[i].source,
+            BranchTarget(i, _) => self.last_branches.entries[i].target,
+            IbsFetch(i) => self.ibs.fetch[i],
+            IbsOpControl => self.ibs.control(),
+            IbsData(data) => self.ibs.data[data as usize],
+            IbsControl => ibs::LVT_OFFSET_0,
+            IntelStatusClear | AmdStatusClear | AmdStatusSet | Newer(_) => 0,
         })
     }
 
@@ -201,7 +296,7 @@ impl Pmu {
                 self.load(self.model.general_counters + j, value);
             }
             FixedControl => self.write_fixed_control(value)?,
-            Capabilities | IntelStatus => return Err(Cause::ReadOnly),
+            Capabilities | IntelStatus | IbsControl => return Err(Cause::ReadOnly),
             IntelControl => self.global_control = only_bits(value, present)?,
             IntelStatusClear => {
                 // Condition changed and PEBS buffer full, and on Nehalem the uncore's overflow.
@@ -213,17 +308,60 @@ impl Pmu {
                 self.global_status &= !only_bits(value, present | others)?;
             }
             OffcoreResponse => self.offcore_response = only_bits(value, 0xFFFF)?,
-            LoadLatency => self.load_latency = only_bits(value, 0xFFFF)?,
+            LoadLatency => {
+                self.load_latency = only_bits(value, 0xFFFF)?;
+                self.choose_slow_loads();
+            }
+            PebsEnable => {
+                let allowed = if family == Family::Nehalem {
+                    0xF_0000_000F
+                } else {
+                    1
+                };
+                self.pebs_enable = only_bits(value, allowed)?;
+                self.choose_slow_loads();
+            }
+            DebugStore if (value << 16) as i64 >> 16 != value as i64 => {
+                return Err(Cause::NotCanonical);
+            }
+            DebugStore => self.debug_store = value,
+            DebugControl => {
+                // Nehalem adds a bit for the uncore's interrupt.
+                let allowed = 0x5FC3 | u64::from(family == Family::Nehalem) << 13;
+                self.debug_control = only_bits(value, allowed)?;
+            }
+            BranchSelect => self.last_branches.select = only_bits(value, 0x1FF)?,
+            BranchTop => {
+                self.last_branches.top =
+                    only_bits(value, family.branch_depth() as u64 - 1)? as usize;
+            }
+            BranchSource(i, _) => self.last_branches.entries[i].source = value,
+            BranchTarget(i, _) => self.last_branches.entries[i].target = value,
+            IbsFetch(i) => self.ibs.fetch[i] = value,
+            IbsOpControl => self.ibs.set_control(value),
+            IbsData(data) => self.ibs.data[data as usize] = value,
             AmdControl => self.global_control = value & present,
             AmdStatusClear => self.global_status &= !value,
             AmdStatusSet => self.global_status |= value & present,
-            AmdStatus | Newer(_) => {}
+            AmdStatus | MiscEnable | Newer(_) => {}
         }
         Ok(())
     }
 
-    fn load(&mut self, index: usize, value: u64) {
+    pub(crate) fn load(&mut self, index: usize, value: u64) {
         self.counters[index].value = value & self.value_mask;
+        self.counters[index].assist = Assist::Idle;
+    }
+
+    /// Gives each counter of load latency the event that its threshold and enable bits make it.
+    fn choose_slow_loads(&mut self) {
+        let enabled = self.latency_counters();
+        for counter in &mut self.counters {
+            if self.model.is_load_latency(counter.select) {
+                counter.event = loads_slower_than(self.load_latency)
+                    .filter(|_| enabled & counter.global_bit != 0);
+            }
+        }
     }
 
     fn write_select(&mut self, index: usize, value: u64) -> Result<(), Cause> {
@@ -244,6 +382,7 @@ impl Pmu {
             counter.event = self.model.event(select).filter(|_| !unwired);
         }
         counter.select = select;
+        self.choose_slow_loads();
         Ok(())
     }
 

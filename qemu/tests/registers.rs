@@ -42,7 +42,10 @@ fn leaf_0xa_matches_real_parts() {
         [0x0730_0402, 0, 0, 0x0603]
     );
     assert_eq!(pmu("zen").cpuid(0x8000_0022, 0, 0), [1, 6, 0, 0]);
-    assert_eq!(pmu("zen").cpuid(0x8000_0001, 0, 0)[2], 1 << 23);
+    assert_eq!(
+        pmu("zen").cpuid(0x8000_0001, 0, 0)[2],
+        1 << 23 | 1 << 10 | 1 << 3
+    );
 }
 
 #[test]

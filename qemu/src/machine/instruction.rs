@@ -1,5 +1,7 @@
 //! Tells from an instruction's bytes how it matters to the PMU.
 
+use crate::BranchKind;
+
 /// The longest x86 instruction, in bytes.
 pub const MAX_LENGTH: usize = 15;
 
@@ -57,14 +59,48 @@ impl Branch {
     ];
 }
 
+impl From<Branch> for BranchKind {
+    fn from(branch: Branch) -> Self {
+        match branch {
+            Branch::Conditional => Self::Conditional,
+            Branch::Jump => Self::Jump,
+            Branch::Call => Self::Call,
+            Branch::IndirectJump => Self::IndirectJump,
+            Branch::IndirectCall => Self::IndirectCall,
+            Branch::Return => Self::Return,
+        }
+    }
+}
+
+/// Splits exactly one instruction into its prefixes and the rest.
+fn split_prefixes(bytes: &[u8]) -> (&[u8], &[u8]) {
+    let is_prefix = |byte: &&u8| matches!(byte, 0x26 | 0x2E | 0x36 | 0x3E | 0x40..=0x4F | 0x64..=0x67 | 0xF0 | 0xF2 | 0xF3);
+    let before_last = &bytes[..bytes.len().saturating_sub(1)];
+    bytes.split_at(before_last.iter().take_while(is_prefix).count())
+}
+
+/// Whether an instruction's accesses to memory are locked, by its prefix or as those of XCHG.
+pub fn is_locked(bytes: &[u8]) -> bool {
+    let (prefixes, body) = split_prefixes(bytes);
+    prefixes.contains(&0xF0) || matches!(body, [0x86 | 0x87, ..])
+}
+
+/// The number of the general register that an instruction sets, if it is a MOV from memory.
+pub fn loaded_register(bytes: &[u8]) -> Option<u8> {
+    match split_prefixes(bytes) {
+        (_, [0xA1, ..]) => Some(0),
+        ([.., rex @ 0x40..=0x4F], [0x8B, modrm, ..]) => Some((rex & 4) << 1 | modrm >> 3 & 7),
+        (_, [0x8B, modrm, ..]) => Some(modrm >> 3 & 7),
+        _ => None,
+    }
+}
+
 impl Instruction {
     /// Classifies exactly one instruction. Its length tells a REX prefix from INC and DEC, so the
     /// processor's mode need not be known.
     pub fn classify(bytes: &[u8]) -> Self {
         use Instruction::{Other, Simple};
-        let is_prefix = |byte: &&u8| matches!(byte, 0x26 | 0x2E | 0x36 | 0x3E | 0x40..=0x4F | 0x64..=0x67 | 0xF0 | 0xF2 | 0xF3);
-        let before_last = &bytes[..bytes.len().saturating_sub(1)];
-        let (prefixes, body) = bytes.split_at(before_last.iter().take_while(is_prefix).count());
+        let (prefixes, body) = split_prefixes(bytes);
         let repeated = prefixes.iter().any(|byte| matches!(byte, 0xF2 | 0xF3));
         let on_registers = |modrm: u8| if modrm >= 0xC0 { Simple } else { Other };
         match *body {

@@ -1,7 +1,7 @@
 use super::cache::Hierarchy;
 use super::coherence::Snoop;
 use super::exclusion::Exclusion;
-use super::instruction::{Branch, Instruction};
+use super::instruction::{Branch, Instruction, is_locked, loaded_register};
 use super::options::Options;
 use super::predictor::Predictor;
 use super::report::{self, Totals};
@@ -37,6 +37,23 @@ fn instructions_are_classified_in_any_mode() {
     ];
     for &(bytes, expected) in rows {
         assert_eq!(Instruction::classify(bytes), expected, "{bytes:x?}");
+    }
+}
+
+#[test]
+fn locks_and_the_destinations_of_loads_are_decoded() {
+    let rows: &[(&[u8], bool, Option<u8>)] = &[
+        (&[0xF0, 0x48, 0xFF, 0x07], true, None), // lock inc qword [rdi]
+        (&[0x87, 0x07], true, None),             // xchg [rdi], eax
+        (&[0x89, 0xF0], false, None),            // mov eax, esi
+        (&[0xA1, 0, 5, 0xE0, 0xFE], false, Some(0)), // mov eax, [0xFEE00500]
+        (&[0x8B, 0x37], false, Some(6)),         // mov esi, [rdi]
+        (&[0x41, 0x8B, 0x08], false, Some(1)),   // mov ecx, [r8]
+        (&[0x44, 0x8B, 0x3F], false, Some(15)),  // mov r15d, [rdi]
+    ];
+    for &(bytes, locked, register) in rows {
+        let decoded = (is_locked(bytes), loaded_register(bytes));
+        assert_eq!(decoded, (locked, register), "{bytes:x?}");
     }
 }
 

@@ -1,5 +1,7 @@
 //! Chooses the events that are sampled: one in each window of one period.
 
+use crate::random::split_mix;
+
 pub struct Windows {
     period: u64,
     /// The state of the generator, or `None` to take each window's last event.
@@ -34,14 +36,6 @@ impl Windows {
         self.end += self.period;
         self.due = self.end - self.random.as_mut().map_or(0, split_mix) % self.period;
     }
-}
-
-/// Steele's SplitMix64.
-fn split_mix(state: &mut u64) -> u64 {
-    *state = state.wrapping_add(0x9E37_79B9_7F4A_7C15);
-    let mixed = (*state ^ *state >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
-    let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
-    mixed ^ mixed >> 31
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@
 
 use super::apic::Apic;
 use super::cpu::Cpu;
+use super::data::CoherentCaches;
 use super::guest::{INTERRUPT_FLAG, Register::*, VM86_FLAG};
 use super::probes::Probes;
 use super::split;
@@ -14,7 +15,8 @@ use super::{options, say, warn_once};
 use crate::events::CODE_AND_MASK;
 use crate::models::Family;
 use crate::pmu::INTERRUPT;
-use crate::{Access, FAULT_EXIT_STATUS, Fault, Pmu, Ring};
+use crate::registers::MISC_ENABLE;
+use crate::{Access, Cause, Event, FAULT_EXIT_STATUS, Fault, Ring};
 
 /// An MSR that QEMU answers with #GP in every mode: the last of the x2APIC range.
 const FAULTING_MSR: u64 = 0x8FF;
@@ -38,6 +40,12 @@ pub enum Reply {
     Cpuid { question: [u32; 3], retired: u64 },
     /// Put back the RCX that was replaced to provoke a #GP.
     Restore(u64),
+    /// Put back the RCX that was replaced to avoid a #GP, and put any value in EDX:EAX.
+    Diverted { rcx: u64, value: Option<u32> },
+    /// Set these bits in EDX:EAX.
+    Bits(u64),
+    /// Put `value` in the general register with this number.
+    Loaded { number: u8, value: u32 },
 }
 
 impl Cpu {
@@ -56,9 +64,15 @@ impl Cpu {
         if self.ring != Ring::Kernel || self.is_msr_intercepted(msr, false) {
             return;
         }
-        if !Pmu::claims(msr) {
+        if !self.pmu.serves(msr) {
             self.notice_reset();
-            self.reply = self.apic.read(msr).map(Reply::Value);
+            if let Some(register) = self.extended_register(msr) {
+                return self.access_extended(register, None);
+            }
+            self.reply = match msr {
+                MISC_ENABLE => self.pmu.rdmsr(msr).ok().map(Reply::Bits),
+                _ => self.apic.read(msr).map(Reply::Value),
+            };
             return;
         }
         self.begin_access();
@@ -83,7 +97,10 @@ impl Cpu {
             self.notice_reset();
             let value = self.guest.get_edx_eax();
             self.apic.observe_write(&mut self.guest, msr, value);
-        } else if Pmu::claims(msr) {
+        } else if let Some(register) = self.extended_register(msr) {
+            let value = self.guest.get_edx_eax();
+            self.access_extended(register, Some(value));
+        } else if self.pmu.serves(msr) {
             self.begin_access();
             match self.pmu.wrmsr(msr, self.guest.get_edx_eax()) {
                 Ok(()) => self.serve_programmed_events(),
@@ -144,6 +161,17 @@ impl Cpu {
             None => {}
             Some(Reply::Value(value)) => self.guest.set_edx_eax(value),
             Some(Reply::Restore(rcx)) => self.guest.set(Cx, rcx),
+            Some(Reply::Diverted { rcx, value }) => {
+                self.guest.set(Cx, rcx);
+                if let Some(value) = value {
+                    self.guest.set_edx_eax(value.into());
+                }
+            }
+            Some(Reply::Bits(bits)) => {
+                let value = self.guest.get_edx_eax();
+                self.guest.set_edx_eax(value | bits);
+            }
+            Some(Reply::Loaded { number, value }) => self.guest.set_general(number, value.into()),
             Some(Reply::Cpuid { question, retired }) => {
                 let registers = [Ax, Bx, Cx, Dx];
                 let answer = registers.map(|register| self.guest.get32(register));
@@ -164,7 +192,7 @@ impl Cpu {
 
     /// Gets the probes that the counters' events need, and warns of events that stay at 0.
     fn serve_programmed_events(&mut self) {
-        let mut probes = self.probes;
+        let mut probes = self.probes.with(self.serve_precise_sampling());
         for (index, counter) in self.pmu.counters.iter().enumerate() {
             if let Some(event) = counter.event {
                 probes = probes.with(Probes::needed_for(event));
@@ -175,6 +203,7 @@ impl Cpu {
                 .iter()
                 .any(|&ring| self.pmu.is_running(index, ring))
                 && !is_placeholder(self.pmu.model.family, counter.select)
+                && !self.pmu.model.is_load_latency(counter.select)
             {
                 warn_once(format!(
                     "event select {:#x} is not modelled on counter {index} of {}, which will not advance",
@@ -185,9 +214,48 @@ impl Cpu {
         self.need_probes(probes);
     }
 
+    /// Returns the probes that PEBS, IBS and the last branch records need, and warns of what they
+    /// will never sample.
+    fn serve_precise_sampling(&mut self) -> Probes {
+        const FETCH_ENABLE: u64 = 1 << 48;
+        let (pmu, mut probes) = (&self.pmu, Probes::default());
+        if pmu.pebs_enable != 0 || pmu.ibs.is_enabled() {
+            probes = Probes::STEPS.with(Probes::REWIND);
+        }
+        if pmu.records_branches() {
+            probes = probes.with(Probes::BRANCHES).with(Probes::TRAIL);
+        }
+        if pmu.ibs.is_enabled() {
+            probes = probes.with(Probes::BRANCHES);
+        }
+        if pmu.ibs.is_enabled() || pmu.latency_counters() != 0 {
+            probes = probes.with(Probes::needed_for(Event::L2Misses));
+            self.coherent_caches.get_or_insert_with(CoherentCaches::new);
+        } else {
+            self.coherent_caches = None;
+        }
+        for (index, counter) in pmu.counters.iter().enumerate() {
+            if pmu.pebs_enable >> index & 1 != 0
+                && !pmu.writes_records(index)
+                && counter.event.is_some()
+                && (pmu.is_running(index, Ring::Kernel) || pmu.is_running(index, Ring::User))
+            {
+                warn_once(format!(
+                    "event select {:#x} is not a precise event of {}, and writes no PEBS records",
+                    counter.select, pmu.model.name
+                ));
+            }
+        }
+        if pmu.ibs.fetch[0] & FETCH_ENABLE != 0 {
+            warn_once("IBS fetch sampling is not modelled, and takes no samples".into());
+        }
+        probes
+    }
+
     pub fn need_probes(&mut self, probes: Probes) {
         if probes != self.probes {
             self.masked = self.guest.get(Flags) & INTERRUPT_FLAG == 0;
+            self.trail.cancel();
             self.probes = probes;
             probes.request();
         }
@@ -202,17 +270,23 @@ impl Cpu {
         self.guest.set(Cx, FAULTING_MSR);
     }
 
-    fn report(&self, fault: Fault, address: u64) {
+    pub fn report(&self, fault: Fault, address: u64) {
         let model = self.pmu.model.name;
+        let (exception, lenience) = match fault.cause() {
+            Cause::Unmapped => ("#PF", "drop the record"),
+            _ => ("#GP", "let the guest handle that"),
+        };
         if options().strict {
             say(format_args!(
-                "#GP on {model}, CPU {} at {address:#x}: {fault}",
+                "{exception} on {model}, CPU {} at {address:#x}: {fault}",
                 self.index
             ));
-            say("the real part would fault here; to let the guest handle that, pass strict=off");
+            say(format_args!(
+                "the real part would fault here; to {lenience}, pass strict=off"
+            ));
             std::process::exit(FAULT_EXIT_STATUS);
         }
-        warn_once(format!("#GP on {model} at {address:#x}: {fault}"));
+        warn_once(format!("{exception} on {model} at {address:#x}: {fault}"));
     }
 }
 
@@ -229,5 +303,8 @@ fn is_placeholder(family: Family, select: u64) -> bool {
 /// fault recovery is the only way for a guest to find out, so that is no error.
 fn is_probe(family: Family, fault: Fault) -> bool {
     family == Family::KvmIntel
-        && matches!(fault.access, Access::Rdmsr(0x1A6 | 0x1A7 | 0x3F6 | 0x3F7))
+        && matches!(
+            fault.access,
+            Access::Rdmsr(0x1A6 | 0x1A7 | 0x1C9 | 0x3F6 | 0x3F7)
+        )
 }

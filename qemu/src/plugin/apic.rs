@@ -4,7 +4,7 @@ use super::guest::Guest;
 use crate::Pmu;
 use crate::pmu::LVT_MASKED;
 
-const PAGE: u64 = 0xFEE0_0000;
+pub const PAGE: u64 = 0xFEE0_0000;
 const ID: u64 = PAGE + 0x20;
 const SPURIOUS_VECTOR: u64 = PAGE + 0xF0;
 const LVTPC: u64 = PAGE + 0x340;
@@ -47,6 +47,10 @@ impl Apic {
         matches!(msr, BASE_MSR | SPURIOUS_VECTOR_MSR | LVTPC_MSR)
     }
 
+    pub fn is_x2apic(&self) -> bool {
+        self.x2apic.is_some()
+    }
+
     /// Sees a WRMSR before it takes effect.
     pub fn observe_write(&mut self, guest: &mut Guest, msr: u32, value: u64) {
         match (msr, &mut self.x2apic) {
@@ -64,18 +68,19 @@ impl Apic {
         Some(route.lvtpc.into())
     }
 
-    /// Passes the PMU's request through LVTPC. Returns the mode and vector of the interrupt sent.
+    /// Passes the PMU's request through its entry. Returns the mode and vector of the interrupt sent.
     pub fn deliver(&mut self, guest: &mut Guest, pmu: &mut Pmu) -> Option<u32> {
         let route = self.x2apic.or_else(|| Route::read(guest));
         let route = route.filter(|route| route.spurious_vector & SOFTWARE_ENABLE != 0);
         pmu.set_lvtpc(route.map_or(LVT_MASKED, |route| route.lvtpc));
         let message = pmu.take_interrupt()?;
+        let id = route?.id;
         match &mut self.x2apic {
             Some(route) => route.lvtpc = pmu.lvtpc(),
             None => guest.write_physical(LVTPC, pmu.lvtpc()),
         }
         // A message-signalled interrupt is the one way in that a plugin can reach.
-        guest.write_physical(PAGE | u64::from(route?.id) << 12, message);
+        guest.write_physical(PAGE | u64::from(id) << 12, message);
         Some(message)
     }
 }

@@ -6,8 +6,8 @@ use super::guest::Register::Ip;
 use super::qemu::{Discontinuity, UserData, qemu_plugin_set_pc};
 use super::shared_thread::{self, true_index, with_turns};
 use super::tagged::Tagged;
-use crate::Event;
 use crate::machine::turns::Turns;
+use crate::{BranchKind, BranchOutcome, Event};
 
 /// Defines callbacks that run `$body` with the calling CPU's state. A body that ends in `=> jump`
 /// gives the address at which the CPU continues, if not at the instrumented instruction.
@@ -32,6 +32,26 @@ callbacks! {
     }
     fn load(cpu, info: u32, address: u64, _: UserData) { cpu.access_memory(Event::Loads, info, address) }
     fn store(cpu, info: u32, address: u64, _: UserData) { cpu.access_memory(Event::Stores, info, address) }
+
+    fn step(cpu, place: UserData) {
+        if Clock::with(cpu.index, Clock::is_ringing) {
+            let place = Tagged(place as u64);
+            cpu.step(place.address(), place.tag() != 0);
+        }
+    }
+    fn note_load(cpu, info: u32, address: u64, is_locked: UserData) {
+        cpu.note_access(Event::Loads, info, address, is_locked != 0)
+    }
+    fn note_store(cpu, info: u32, address: u64, is_locked: UserData) {
+        cpu.note_access(Event::Stores, info, address, is_locked != 0)
+    }
+    fn leave_far(cpu, offset: UserData) {
+        cpu.trail.take(offset as u64, BranchOutcome::taken(BranchKind::Far))
+    }
+    fn load_from_device(cpu, info: u32, address: u64, destination: UserData) {
+        cpu.load_from_device(info, address, destination.try_into().ok())
+    }
+    fn store_to_device(cpu, info: u32, address: u64, _: UserData) { cpu.store_to_device(info, address) }
 
     fn cpuid(cpu, _: UserData) { cpu.cpuid() }
     fn rdmsr(cpu, address: UserData) { cpu.rdmsr(address as u64) }

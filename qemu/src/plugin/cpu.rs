@@ -10,13 +10,16 @@ use std::sync::{Mutex, OnceLock};
 use super::access::{Privilege, Reply};
 use super::apic::Apic;
 use super::clock::Clock;
+use super::data::CoherentCaches;
 use super::guest::{Guest, Register};
 use super::outside::Watch;
+use super::precise::Running;
 use super::probes::Probes;
 use super::qemu::UserData;
 use super::rewind::Rewind;
 use super::shared_thread;
 use super::svm::{SVM_ENABLE, Vmrun};
+use super::trail::Trail;
 use super::{MAX_CPUS, options};
 use crate::events::PerEvent;
 use crate::machine::cache::Hierarchy;
@@ -29,7 +32,7 @@ const NMI_MODE: u32 = 4;
 
 /// The events that a branch itself can cause, and how many of each at most. The alarm rings that
 /// much before they overflow a counter, since a branch can be undone only if it was seen to start.
-const BRANCH_EVENTS: [Event; 10] = {
+const BRANCH_EVENTS: [Event; 19] = {
     use Event::*;
     [
         Branches,
@@ -42,6 +45,15 @@ const BRANCH_EVENTS: [Event; 10] = {
         DtlbMisses,
         L2Accesses,
         L2Misses,
+        LoadL1Hits,
+        LoadL1Misses,
+        LoadL2Hits,
+        LoadL2Misses,
+        LoadsFromOtherCore,
+        LoadsFromMemory,
+        LoadTlbMisses,
+        StoreTlbMisses,
+        CallMisses,
     ]
 };
 const MOST_IN_A_BRANCH: u64 = 2;
@@ -91,6 +103,12 @@ pub struct Cpu {
     pub predictor: Predictor,
     pub exclusion: Exclusion,
     pub rewind: Rewind,
+    pub trail: Trail,
+    pub running: Running,
+    /// After how many unsettled events of which kind a precise sample needs the CPU to stop.
+    pub stops: Vec<(Event, u64)>,
+    /// Held while the PMU samples data addresses.
+    pub coherent_caches: Option<CoherentCaches>,
     /// The probes that this CPU's events have needed so far.
     pub probes: Probes,
     pub ring: Ring,
@@ -161,6 +179,10 @@ pub extern "C" fn create(index: u32, _: UserData) {
         predictor: Predictor::new(),
         exclusion: Exclusion::default(),
         rewind: Rewind::default(),
+        trail: Trail::default(),
+        running: Running::default(),
+        stops: Vec::new(),
+        coherent_caches: None,
         probes: Probes::default(),
         ring: Ring::Kernel,
         masked: true,
@@ -219,6 +241,16 @@ impl Cpu {
         Clock::with(self.index, Clock::retired)
     }
 
+    /// How often `event` has occurred since the PMU was last told.
+    pub fn unsettled(&self, event: Event) -> u64 {
+        match event {
+            Event::Instructions | Event::Cycles | Event::MaskedCycles => {
+                self.retired().saturating_sub(self.settled)
+            }
+            _ => self.tally.counts[event],
+        }
+    }
+
     /// Makes the next block start by calling [`Cpu::attend`].
     pub fn ring_alarm(&self) {
         Clock::with(self.index, |clock| clock.set_alarm(0));
@@ -270,6 +302,9 @@ impl Cpu {
             return watch.headroom(self.ring);
         }
         let mut limits = self.pmu.headroom(self.ring);
+        for &(event, left) in &self.stops {
+            limits[event] = limits[event].min(left);
+        }
         let mut is_near_overflow = false;
         for event in BRANCH_EVENTS {
             limits[event] = limits[event].saturating_sub(MOST_IN_A_BRANCH);
@@ -280,6 +315,9 @@ impl Cpu {
 
     /// Sets the alarm for the next overflow, or for the next block if work is waiting there.
     pub fn set_alarm(&mut self) {
+        if self.probes.has(Probes::STEPS) {
+            self.plan_stops();
+        }
         let (limits, is_near_overflow) = self.headroom();
         self.tally.limits = limits;
         let waiting = is_near_overflow
@@ -321,6 +359,7 @@ impl Cpu {
             self.apic = Apic::default();
             self.exclusion = Exclusion::default();
             self.rewind = Rewind::default();
+            self.coherent_caches = None;
             (self.nmi_sent, self.nmi, self.vmrun) = (false, None, None);
         }
     }

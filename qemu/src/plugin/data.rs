@@ -7,6 +7,7 @@ use super::cpu::Cpu;
 use super::probes::Probes;
 use super::qemu::{MemoryInfo, qemu_plugin_get_hwaddr, qemu_plugin_hwaddr_phys_addr};
 use super::tagged::Tagged;
+use crate::events::note_sources;
 use crate::machine::coherence::{Coherence, Snoop};
 use crate::{Event, Served};
 
@@ -51,7 +52,11 @@ impl Cpu {
         self.tally.note(kind);
         self.tally.note(Event::DataAccesses);
         let note = |event| self.tally.note(event);
-        Some(self.memory.access(Tagged(address).address(), snoop, note))
+        let served = self.memory.access(Tagged(address).address(), snoop, note);
+        if self.probes.has(Probes::SOURCES) {
+            note_sources(kind, served, |event| self.tally.note(event));
+        }
+        Some(served)
     }
 
     fn snoop(&self, kind: Event, info: MemoryInfo, address: u64) -> Snoop {

@@ -10,7 +10,7 @@ use super::svm::Intercept;
 use super::tagged::{Started, Tagged};
 use super::{options, outside};
 use crate::machine::instruction::{Branch, Instruction, MAX_LENGTH};
-use crate::{Event, Ring};
+use crate::{BranchOutcome, Event, Ring};
 
 impl Cpu {
     /// Answers the alarm, at the start of the block at `address`. Returns where to go on if the
@@ -18,6 +18,7 @@ impl Cpu {
     pub fn attend(&mut self, address: u64) -> Option<u64> {
         self.apply_reply();
         self.settle();
+        self.sample_last_block();
         if self.watch.is_some() {
             self.finish_return();
         }
@@ -52,6 +53,9 @@ impl Cpu {
             self.resolve_branch(clock.take(Word::Branch), block);
             clock.is_ringing()
         });
+        if self.probes.has(Probes::TRAIL) {
+            self.trace_block();
+        }
         if ringing && let Some(address) = self.attend(block.address()) {
             return Some(address);
         }
@@ -74,7 +78,7 @@ impl Cpu {
         if branch.0 == 0 || !self.is_probing(Probes::BRANCHES) {
             return;
         }
-        let kind = Branch::ALL[branch.tag() as usize - 1];
+        let (kind, offset) = branch.kind_and_offset();
         let outcome = self
             .predictor
             .resolve(kind, branch.address(), destination.address());
@@ -87,6 +91,20 @@ impl Cpu {
         }
         if outcome.mispredicted {
             self.tally.note(Event::BranchMisses);
+            if matches!(kind, Branch::Call | Branch::IndirectCall) {
+                self.tally.note(Event::CallMisses);
+            }
+        }
+        if self.probes.has_any(Probes::STEPS.with(Probes::TRAIL)) {
+            let outcome = BranchOutcome {
+                kind: kind.into(),
+                is_taken: outcome.taken,
+                is_mispredicted: outcome.mispredicted,
+            };
+            self.running.branch = Some(outcome);
+            if outcome.is_taken {
+                self.trail.take(offset, outcome);
+            }
         }
         if self.tally.take_reached() && self.watch.is_some() {
             self.sample_branch();
@@ -140,14 +158,24 @@ impl Cpu {
         edge
     }
 
-    /// Reads the ring and the interrupt flag. Returns whether that added an event to the tally.
-    fn read_context(&mut self) -> bool {
-        const PROTECTED_MODE: u64 = 1;
-        self.context_stale = false;
+    /// The ring, as the registers give it.
+    pub fn current_ring(&mut self) -> Ring {
         let flags = self.guest.get(Flags);
+        self.ring_with(flags)
+    }
+
+    fn ring_with(&mut self, flags: u64) -> Ring {
+        const PROTECTED_MODE: u64 = 1;
         let user = flags & VM86_FLAG != 0
             || (self.guest.get(Cs) & 3 != 0 && self.guest.get(Cr0) & PROTECTED_MODE != 0);
-        self.ring = if user { Ring::User } else { Ring::Kernel };
+        if user { Ring::User } else { Ring::Kernel }
+    }
+
+    /// Reads the ring and the interrupt flag. Returns whether that added an event to the tally.
+    fn read_context(&mut self) -> bool {
+        self.context_stale = false;
+        let flags = self.guest.get(Flags);
+        self.ring = self.ring_with(flags);
         self.set_masked(flags & INTERRUPT_FLAG == 0)
     }
 
@@ -170,6 +198,11 @@ impl Cpu {
         if from_hardware || !self.take_back_faulting_instruction(address, exceptions) {
             self.apply_reply();
             self.resolve_branch(branch, Tagged(address));
+        } else {
+            self.trail.cancel();
+        }
+        if self.probes.has(Probes::TRAIL) {
+            self.trace_interrupted(address);
         }
         self.rewind.forget_block();
         let is_nmi = from_hardware
@@ -177,6 +210,7 @@ impl Cpu {
             && !self.is_intercepted(Intercept::Nmi)
             && std::mem::take(&mut self.nmi_sent);
         self.settle();
+        self.sample_interrupted(address);
         if self.watch.is_some() {
             self.finish_return();
         }
@@ -197,6 +231,9 @@ impl Cpu {
             self.exclusion.enter(address, from_hardware);
         }
         self.read_context();
+        if self.probes.has(Probes::TRAIL) {
+            self.trace_interrupt(address);
+        }
         if from_hardware {
             self.tally.note(Event::Interrupts);
         }

@@ -52,6 +52,12 @@ pub const INTERRUPT_FLAG: u64 = 1 << 9;
 pub const RESUME_FLAG: u64 = 1 << 16;
 pub const VM86_FLAG: u64 = 1 << 17;
 
+/// The address of the instruction that is `offset` bytes into its page, in the block that holds
+/// `earlier`. QEMU shares blocks between the mappings of a page, so it knows only the offset.
+pub fn locate(earlier: u64, offset: u64) -> u64 {
+    earlier.wrapping_add(offset.wrapping_sub(earlier) % PAGE)
+}
+
 pub struct Guest {
     handles: [usize; NAMES.len()],
     /// Those of [`GENERAL`] that the CPU has.
@@ -136,10 +142,18 @@ impl Guest {
     }
 
     pub fn set(&mut self, register: Register, value: u64) {
+        self.write(self.handles[register as usize], value);
+    }
+
+    /// Sets the general register with this number.
+    pub fn set_general(&mut self, number: u8, value: u64) {
+        self.write(self.general[usize::from(number)], value);
+    }
+
+    fn write(&mut self, handle: usize, value: u64) {
         self.fill(&value.to_le_bytes());
         // SAFETY: the handle belongs to the current CPU, and the buffer holds its widest register.
-        let written =
-            unsafe { qemu_plugin_write_register(self.handles[register as usize], self.buffer) };
+        let written = unsafe { qemu_plugin_write_register(handle, self.buffer) };
         assert!(written, "this callback may not write registers");
     }
 
@@ -159,6 +173,19 @@ impl Guest {
         // SAFETY: a CPU is current, and QEMU sizes the live buffer itself.
         let read = unsafe { qemu_plugin_read_memory_vaddr(address, self.buffer, length) };
         read.then(|| self.bytes())
+    }
+
+    /// The same for a number of up to eight bytes.
+    pub fn read_number(&mut self, address: u64, length: usize) -> Option<u64> {
+        self.read_linear(address, length)?;
+        Some(self.number())
+    }
+
+    /// Writes memory at a linear address, whatever its protection. Returns whether it is mapped.
+    pub fn write_linear(&mut self, address: u64, bytes: &[u8]) -> bool {
+        self.fill(bytes);
+        // SAFETY: a CPU is current, and the buffer is live.
+        unsafe { qemu_plugin_write_memory_vaddr(address, self.buffer) }
     }
 
     /// The physical address of a linear one, or that itself if it is not mapped.

@@ -2,16 +2,16 @@
 //!
 //! Probes are never removed, so a run flushes its translations at most once for each.
 
-use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU16, Ordering::SeqCst};
 
 use crate::Event;
 
 /// A set of probes.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Probes(u8);
+pub struct Probes(u16);
 
-static WANTED: AtomicU8 = AtomicU8::new(0);
-static INSTALLED: AtomicU8 = AtomicU8::new(0);
+static WANTED: AtomicU16 = AtomicU16::new(0);
+static INSTALLED: AtomicU16 = AtomicU16::new(0);
 
 impl Probes {
     pub const BRANCHES: Self = Self(1);
@@ -24,15 +24,27 @@ impl Probes {
     pub const REWIND: Self = Self(32);
     /// Has CPUs that share a thread take turns.
     pub const TURNS: Self = Self(64);
+    /// Tells loads and stores apart by how they were served.
+    pub const SOURCES: Self = Self(128);
+    /// Lets the alarm stop a CPU between any two instructions.
+    pub const STEPS: Self = Self(256);
+    /// Follows branches by their true addresses, and far transfers too.
+    pub const TRAIL: Self = Self(512);
 
     pub fn needed_for(event: Event) -> Self {
         use Event::*;
         match event {
             Instructions | Cycles | Interrupts => Self::default(),
-            Branches | TakenBranches | BranchMisses => Self::BRANCHES,
+            Branches | TakenBranches | BranchMisses | CallMisses => Self::BRANCHES,
             Loads | Stores | DataAccesses | DataMisses | DtlbMisses => Self::DATA,
             InstructionMisses | ItlbMisses => Self::FETCHES,
             L2Accesses | L2Misses => Self::DATA.with(Self::FETCHES),
+            LoadL1Hits | LoadL1Misses | LoadTlbMisses | StoreTlbMisses => {
+                Self::DATA.with(Self::SOURCES)
+            }
+            LoadL2Hits | LoadL2Misses | LoadsFromOtherCore | LoadsFromMemory => {
+                Self::DATA.with(Self::FETCHES).with(Self::SOURCES)
+            }
             MaskedCycles | MaskedSections => Self::INTERRUPT_FLAG,
         }
     }

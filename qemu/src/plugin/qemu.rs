@@ -1,6 +1,7 @@
 //! The part of QEMU's plugin interface that is used here, at version 7.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::mem::MaybeUninit;
 
 pub const API_VERSION: c_int = 7;
 
@@ -59,6 +60,14 @@ pub struct RegisterDescriptor {
 pub struct Array<T> {
     pub data: *mut T,
     pub len: c_uint,
+}
+
+/// What a load or a store moved.
+#[repr(C)]
+pub struct MemoryValue {
+    width: c_int,
+    /// A union, of which only the bytes of the access are defined.
+    pub data: MaybeUninit<[u64; 2]>,
 }
 
 /// What a callback may do to the guest's registers.
@@ -171,6 +180,9 @@ unsafe extern "C" {
     /// Valid only in the callback of that access.
     pub fn qemu_plugin_get_hwaddr<'a>(info: MemoryInfo, address: u64) -> Option<&'a Hwaddr>;
     pub fn qemu_plugin_hwaddr_phys_addr(place: &Hwaddr) -> u64;
+
+    pub safe fn qemu_plugin_mem_size_shift(info: MemoryInfo) -> c_uint;
+    pub safe fn qemu_plugin_mem_get_value(info: MemoryInfo) -> MemoryValue;
 
     pub safe fn qemu_plugin_scoreboard_new(element_size: usize) -> &'static Scoreboard;
     pub safe fn qemu_plugin_scoreboard_find(scoreboard: &Scoreboard, cpu: c_uint) -> *mut c_void;

@@ -7,6 +7,7 @@
 use super::clock::Clock;
 use super::cpu::Cpu;
 use super::guest::{PAGE, Register::*};
+use crate::lbr::TakenBranch;
 
 /// Handlers that never return must not grow the list for ever.
 const MAX_UNDONE: usize = 8;
@@ -29,8 +30,9 @@ struct BeforeBranch {
 pub struct Rewind {
     /// The branch that ended the last block, if the alarm was ringing by then.
     last: Option<BeforeBranch>,
-    /// The instruction and stack pointers of the branches that have yet to run again.
-    undone: Vec<(u64, u64)>,
+    /// The instruction and stack pointers of the branches that have yet to run again, each with
+    /// what the last branch records get then.
+    undone: Vec<((u64, u64), Option<TakenBranch>)>,
     /// The running block is such a branch.
     pub is_replaying: bool,
 }
@@ -64,13 +66,15 @@ impl Cpu {
         };
         let segment_base = address.wrapping_sub(ip);
         let block = branch.block_ip.wrapping_add(segment_base);
+        let target = ip;
         let ip = branch.block_ip + branch.address.wrapping_sub(block) % PAGE;
         self.guest.set(Sp, branch.sp);
         self.guest.set(Cx, branch.cx);
         if self.rewind.undone.len() == MAX_UNDONE {
             self.rewind.undone.remove(0);
         }
-        self.rewind.undone.push((ip, branch.sp));
+        let record = self.untrace(ip, target);
+        self.rewind.undone.push(((ip, branch.sp), record));
         ip
     }
 
@@ -80,8 +84,10 @@ impl Cpu {
             return;
         }
         let here = (self.guest.get(Ip), self.guest.get(Sp));
-        if let Some(index) = self.rewind.undone.iter().rposition(|&at| at == here) {
-            self.rewind.undone.remove(index);
+        if let Some(index) = self.rewind.undone.iter().rposition(|&(at, _)| at == here) {
+            if let (_, Some(record)) = self.rewind.undone.remove(index) {
+                self.pmu.record_branch(record);
+            }
             self.rewind.is_replaying = true;
             Clock::with(self.index, |clock| clock.adjust(-1));
         }

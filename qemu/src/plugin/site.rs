@@ -5,7 +5,7 @@ use super::clock::{Clock, Word};
 use super::probes::Probes;
 use super::qemu::*;
 use super::split::{self, StandIn};
-use crate::machine::instruction::{Instruction, MAX_LENGTH};
+use crate::machine::instruction::{Instruction, MAX_LENGTH, is_locked, loaded_register};
 
 /// One instruction of a block.
 pub struct Site<'a> {
@@ -14,6 +14,9 @@ pub struct Site<'a> {
     pub address: u64,
     pub end: u64,
     pub probes: Probes,
+    pub is_locked: bool,
+    /// The register that it sets, if it is a MOV from memory.
+    pub loaded_register: Option<u8>,
 }
 
 impl<'a> Site<'a> {
@@ -34,6 +37,8 @@ impl<'a> Site<'a> {
             address,
             end: address.wrapping_add(length as u64),
             probes,
+            is_locked: is_locked(&bytes[..length]),
+            loaded_register: loaded_register(&bytes[..length]),
         })
     }
 

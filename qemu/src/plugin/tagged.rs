@@ -31,9 +31,15 @@ impl Tagged {
         Self(Self(address).address() | tag << Self::ADDRESS_BITS)
     }
 
-    /// A branch that ends at `end`. Never 0.
-    pub fn branch(branch: Branch, end: u64) -> Self {
-        Self::new(end, branch as u64 + 1)
+    /// A branch from `start` up to `end`. Never 0.
+    pub fn branch(branch: Branch, start: u64, end: u64) -> Self {
+        Self::new(end, end.wrapping_sub(start) << 8 | branch as u64)
+    }
+
+    /// Reads the kind and the offset in its page of what [`Tagged::branch`] made.
+    pub fn kind_and_offset(self) -> (Branch, u64) {
+        let start = self.address().wrapping_sub(self.tag() >> 8);
+        (Branch::ALL[usize::from(self.tag() as u8)], start % PAGE)
     }
 
     /// An instruction that starts at `address`. Never 0. Only its offset in the page is kept, since

@@ -6,6 +6,7 @@
 
 use super::callbacks::*;
 use super::clock::{ALARM, Clock, Word};
+use super::guest::PAGE;
 use super::outside::{self, Additions};
 use super::probes::Probes;
 use super::qemu::*;
@@ -41,7 +42,14 @@ pub extern "C" fn instrument(block: &Block, _: UserData) {
         } else if index > 0 && sites[index - 1].has_reply() {
             site.call(apply_reply, Registers::Write, 0);
         }
+        let has_steps = probes.has(Probes::STEPS);
+        if has_steps {
+            let may_resume = index == 0 && site.instruction == Instruction::Repeated;
+            let place = Tagged::new(site.address % PAGE, may_resume.into());
+            site.call_from(Word::Ticks, ALARM, step, place.0);
+        }
         let can_leave = site.may_be_left()
+            || has_steps
             || index + 1 == sites.len()
             || outside
                 .as_ref()
@@ -65,6 +73,10 @@ pub extern "C" fn instrument(block: &Block, _: UserData) {
     }
     if last.has_reply() && !is_outside {
         last.call(reply_in_next_block, Registers::Ignore, 0);
+    }
+    if last.instruction == Instruction::Other && options().model.family.has_ibs() && !is_outside {
+        let destination = last.loaded_register.map_or(UserData::MAX, UserData::from);
+        last.watch_memory(load_from_device, store_to_device, destination);
     }
     instrument_start(block, start, last, outside);
 }
@@ -125,15 +137,30 @@ impl Site<'_> {
             _ => {}
         }
         if self.may_be_left() && self.probes.has(Probes::DATA) {
-            let insn = self.insn;
-            qemu_plugin_register_vcpu_mem_cb(insn, load, Registers::Ignore, Direction::Load, 0);
-            qemu_plugin_register_vcpu_mem_cb(insn, store, Registers::Ignore, Direction::Store, 0);
+            match self.probes.has(Probes::STEPS) {
+                true => self.watch_memory(note_load, note_store, self.is_locked.into()),
+                false => self.watch_memory(load, store, 0),
+            }
         }
+    }
+
+    fn watch_memory(&self, load: MemoryCallback, store: MemoryCallback, data: UserData) {
+        let insn = self.insn;
+        qemu_plugin_register_vcpu_mem_cb(insn, load, Registers::Ignore, Direction::Load, data);
+        qemu_plugin_register_vcpu_mem_cb(insn, store, Registers::Ignore, Direction::Store, data);
     }
 
     /// Adds what it takes to follow the CPU through this kind of instruction.
     fn follow(&self) {
         let has = |probes| self.probes.has(probes);
+        if has(Probes::TRAIL)
+            && matches!(
+                self.instruction,
+                Instruction::Iret | Instruction::FarTransfer
+            )
+        {
+            self.call(leave_far, Registers::Ignore, self.address % PAGE);
+        }
         match self.instruction {
             Instruction::Wrmsr => self.call(wrmsr, Registers::Write, self.address),
             Instruction::Vmrun => {
@@ -151,7 +178,10 @@ impl Site<'_> {
             }
             Instruction::In if has(Probes::TURNS) => self.call(restart_turns, Registers::Ignore, 0),
             Instruction::Branch(branch) if has(Probes::BRANCHES) => {
-                self.update(Word::Branch, Tagged::branch(branch, self.end).0);
+                self.update(
+                    Word::Branch,
+                    Tagged::branch(branch, self.address, self.end).0,
+                );
             }
             _ => {}
         }

@@ -48,6 +48,8 @@ fn every_healthy_model_passes_every_test_on_every_counter() {
         ("atom", 3, 40),
         ("zen", 6, 48),
         ("kvm-intel", 7, 48),
+        ("penryn", 5, 40),
+        ("pineview", 3, 40),
     ];
     assert_eq!(models.len(), barepmc_vpmu::MODELS.len());
     for (model, counters, width) in models {

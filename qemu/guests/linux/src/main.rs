@@ -1,13 +1,14 @@
 //! Measures workloads of known length through Linux's own PMU driver, and prints `=NAME VALUE`
-//! lines. For `perf record`, it instead runs two loops at 3:1 if given one argument, and a loop at
-//! the end of a long chain of calls if given two.
+//! lines. For `perf record`, it instead runs the workload that its argument names.
 
 #![no_std]
 #![no_main]
 
+mod precise;
 mod sys;
 
 use core::arch::asm;
+use core::ffi::{CStr, c_char};
 use core::fmt::Write;
 
 use sys::Stdout;
@@ -140,15 +141,27 @@ fn count_crossings(times: usize) -> u64 {
     Counter::open(INSTRUCTIONS, 0).measure(|| cross_rings(fresh, times))
 }
 
-extern "C" fn main(argc: usize) -> ! {
-    if argc > 2 {
+#[inline(always)]
+fn run(workload: &[u8]) {
+    match workload {
         // With the first call, `main` and `_start`, 18 frames.
-        descend(core::hint::black_box(15));
-        sys::exit(0);
+        b"long" => descend(core::hint::black_box(15)),
+        b"split" => {
+            three_quarters();
+            one_quarter();
+        }
+        b"numbered" => precise::numbered(),
+        b"branching" => precise::branching(),
+        b"tables" => precise::tables(),
+        b"sharing" => precise::sharing(),
+        _ => panic!("there is no such workload"),
     }
+}
+
+extern "C" fn main(argc: usize, argument: *const c_char) -> ! {
     if argc > 1 {
-        three_quarters();
-        one_quarter();
+        // SAFETY: Linux passes C strings.
+        run(unsafe { CStr::from_ptr(argument) }.to_bytes());
         sys::exit(0);
     }
     for (name, event) in [

@@ -18,14 +18,21 @@ pub const CLOSE: usize = number(3, 6);
 const MMAP: usize = number(9, 90);
 pub const IOCTL: usize = number(16, 54);
 pub const GETPID: usize = number(39, 20);
+pub const FORK: usize = number(57, 2);
 const EXIT: usize = number(60, 1);
+pub const SET_AFFINITY: usize = number(203, 241);
 pub const PERF_EVENT_OPEN: usize = number(298, 336);
 
-// Passes `argc` to `main`.
+// Flags of `mmap`.
+const SHARED: usize = 1;
+const PRIVATE: usize = 2;
+const ANONYMOUS: usize = 0x20;
+
+// Passes `argc` and `argv[1]` to `main`.
 #[cfg(target_arch = "x86_64")]
-global_asm!(".globl _start", "_start: mov rdi, [rsp]", "call {}", sym crate::main);
+global_asm!(".globl _start", "_start: mov rdi, [rsp]", "mov rsi, [rsp + 16]", "call {}", sym crate::main);
 #[cfg(target_arch = "x86")]
-global_asm!(".globl _start", "_start: call {}", sym crate::main);
+global_asm!(".globl _start", "_start: push [esp + 8]", "push [esp + 4]", "call {}", sym crate::main);
 
 /// Makes a system call, and panics if it fails.
 ///
@@ -59,10 +66,16 @@ pub unsafe fn call<const N: usize>(number: usize, arguments: [usize; N]) -> usiz
 
 /// Maps `length` writable bytes of `file`, or of fresh memory.
 pub fn map(length: usize, file: Option<usize>) -> *mut u8 {
+    map_with(length, file.map_or(PRIVATE | ANONYMOUS, |_| SHARED), file)
+}
+
+/// Maps `length` bytes of fresh memory, which a child will share.
+pub fn map_shared(length: usize) -> *mut u8 {
+    map_with(length, SHARED | ANONYMOUS, None)
+}
+
+fn map_with(length: usize, flags: usize, file: Option<usize>) -> *mut u8 {
     const READ_WRITE: usize = 3;
-    const SHARED: usize = 1;
-    const PRIVATE_ANONYMOUS: usize = 0x22;
-    let flags = file.map_or(PRIVATE_ANONYMOUS, |_| SHARED);
     let arguments = [0, length, READ_WRITE, flags, file.unwrap_or(usize::MAX), 0];
     // SAFETY: the kernel chooses the address. On i386 it reads the six arguments from memory.
     let address = unsafe {

@@ -19,6 +19,7 @@ use crate::support::{Outcome, Sandbox, assert_near, demo_kernel};
 const PERIOD: f64 = 65_536.0;
 
 /// Defines a module of tests, one for each emulated PMU, that pass its name to the function.
+/// `penryn` and `pineview` have the PMUs of `core2` and `atom`.
 macro_rules! on_every_model {
     ($function:ident) => {
         on_every_model!($function: p6 "p6", k7 "k7", core2 "core2", corei7 "corei7", atom "atom", zen "zen", kvm_intel "kvm-intel");
