@@ -1,6 +1,6 @@
 //! What a kernel tells the driver once, at start-up.
 
-use core::ops::Range;
+use core::{any::Any, ops::Range};
 
 use barepmc_wire::{MAX_CPUS, armor::Armor};
 
@@ -31,7 +31,8 @@ pub struct Setup {
     pub(crate) reads_code: bool,
     pub(crate) armor: Armor,
     pub(crate) pmu_families: &'static [PmuFamily],
-    pub(crate) has_detail: bool,
+    /// The code that [`Setup::detail`] brings in, whose type only the layers above can name.
+    pub(crate) detail: Option<&'static (dyn Any + Sync)>,
 }
 
 impl Default for Setup {
@@ -62,7 +63,7 @@ impl Setup {
             build_id: &[],
             reads_code: true,
             armor: Armor::Binary,
-            has_detail: false,
+            detail: None,
         }
     }
 
@@ -133,12 +134,6 @@ impl Setup {
     /// bytes around some interrupted instructions, by which the host checks its ELF files.
     pub const fn unreadable_code(mut self) -> Self {
         self.reads_code = false;
-        self
-    }
-
-    /// Lets samples hold the instruction that caused their event, its data, and the last branches.
-    pub const fn detail(mut self) -> Self {
-        self.has_detail = true;
         self
     }
 

@@ -21,6 +21,8 @@ impl Detail {
     pub const DATA: Self = Self { bits: 1 << 2 };
     /// The last branches that were taken.
     pub const BRANCHES: Self = Self { bits: 1 << 3 };
+    /// No part, but the mark of a kernel's own probe that asks for some without sampling at random.
+    pub const NOT_RANDOM: Self = Self { bits: 1 << 7 };
 
     /// These parts and the `other` ones.
     pub const fn with(self, other: Self) -> Self {

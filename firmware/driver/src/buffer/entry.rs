@@ -18,8 +18,10 @@ const WORD: usize = size_of::<usize>();
 const SAMPLE_HEADER: usize = 5;
 /// The most words in an entry: a sample with a kernel's walk and a user's.
 pub(crate) const MAX_WORDS: usize = SAMPLE_HEADER + stack::MAX_WORDS;
-/// Marks an encoded record, whose length in bytes is the tag's low byte.
-const ENCODED: u16 = 1 << 15;
+/// Marks any entry but a plain sample. It is an encoded record, whose length in bytes is the tag's low
+/// byte, unless it is also marked as a sample with detail.
+pub(super) const UNUSUAL: u16 = 1 << 15;
+pub(crate) const IN_DETAIL: u16 = 1 << 14;
 
 pub(crate) type Ring = ring::Ring<MAX_WORDS>;
 
@@ -76,7 +78,7 @@ pub(crate) fn stack_words<'a>(entry: &Reservation<'a, MAX_WORDS>) -> &'a [Word; 
     stack
 }
 
-/// Queues a sample whose stack has been written, and is `stack_words` long.
+/// Queues a sample whose stack and any detail have been written, in `words`. `tag` is 0 without detail.
 #[inline(always)]
 pub(crate) fn commit_sample(
     entry: Reservation<MAX_WORDS>,
@@ -84,7 +86,7 @@ pub(crate) fn commit_sample(
     task: u32,
     now: u64,
     registers: Option<&Registers>,
-    stack_words: usize,
+    (tag, words): (u16, usize),
 ) {
     let [_, packed, task_word, time, flags, ..] = entry.words;
     packed.store(overflows.0.get() as usize, Relaxed);
@@ -92,7 +94,7 @@ pub(crate) fn commit_sample(
     time.store((now >> Sample::TIME_SHIFT) as usize, Relaxed);
     flags.store(registers.map_or(0, |it| it.flags), Relaxed);
     let ring = registers.map_or(0, Registers::ring);
-    entry.commit(ring.into(), SAMPLE_HEADER + stack_words);
+    entry.commit(tag | u16::from(ring), SAMPLE_HEADER + words);
 }
 
 /// Queues any other record. Returns false if the ring is full.
@@ -111,15 +113,15 @@ pub(crate) fn push_encoded(ring: &Ring, bytes: &[u8]) -> bool {
         let value = (bytes.iter().rev()).fold(0, |value, &byte| value << 8 | usize::from(byte));
         word.store(value, Relaxed);
     }
-    entry.commit(ENCODED | bytes.len() as u16, 1 + bytes.len().div_ceil(WORD));
+    entry.commit(UNUSUAL | bytes.len() as u16, 1 + bytes.len().div_ceil(WORD));
     true
 }
 
-/// The sample in an entry, without its stack id, and its walks. Returns `None` for an encoded record.
+/// The sample in an entry, without its stack id, and its walks. Returns `None` for any other entry.
 #[inline]
 pub(crate) fn read_sample(cpu: u16, tag: u16, words: &[Word]) -> Option<(Sample, &[Word])> {
     let ([packed, task, time, flags], walks) =
-        words.split_first_chunk().filter(|_| tag & ENCODED == 0)?;
+        words.split_first_chunk().filter(|_| tag & UNUSUAL == 0)?;
     let packed = packed.load(Relaxed);
     let are_interrupts_off = flags.load(Relaxed) & INTERRUPT_FLAG == 0;
     let sample = Sample {

@@ -24,6 +24,11 @@ enum Register {
     IcrHigh = 0x310,
     /// SDM, "Local Vector Table".
     Lvtpc = 0x340,
+    /// AMD's four further entries. APM, "Extended Interrupts".
+    Extended0 = 0x500,
+    Extended1 = 0x510,
+    Extended2 = 0x520,
+    Extended3 = 0x530,
 }
 
 /// In x2APIC mode, a register's MSR is this plus a sixteenth of its offset.
@@ -127,6 +132,20 @@ impl LocalApic {
         unsafe { self.write(hardware, Register::Lvtpc, entry & !SEND_PENDING) };
     }
 
+    /// One of AMD's extended entries, or `None` if `offset` is past the last.
+    ///
+    /// # Safety
+    ///
+    /// The CPU has said that it has an entry at this offset.
+    pub(crate) unsafe fn extended_lvt(self, offset: u8) -> Option<ExtendedLvt> {
+        use Register::*;
+        let register = *[Extended0, Extended1, Extended2, Extended3].get(usize::from(offset))?;
+        Some(ExtendedLvt {
+            apic: self,
+            register,
+        })
+    }
+
     /// Sends an NMI to another CPU. If an earlier interrupt has yet to leave this APIC, it does not wait
     /// for that, but sends nothing and returns false. Maskable interrupts must be off.
     #[must_use]
@@ -182,5 +201,33 @@ impl LocalApic {
                 None => hardware.write_msr(X2APIC_MSRS + register as u32 / 16, value.into()),
             }
         }
+    }
+}
+
+/// An entry in the extended local vector table of AMD's APIC. A delivery does not mask it.
+#[derive(Clone, Copy)]
+pub(crate) struct ExtendedLvt {
+    apic: LocalApic,
+    register: Register,
+}
+
+impl ExtendedLvt {
+    /// Whether it delivers something other than NMIs.
+    pub(crate) fn has_other_use(self, hardware: &impl Hardware) -> bool {
+        let entry = self.apic.read(hardware, self.register) & !SEND_PENDING;
+        entry & MASKED == 0 && entry != 0 && entry != DELIVER_NMI
+    }
+
+    /// Makes it deliver NMIs, and returns what it held.
+    pub(crate) fn deliver_nmis(self, hardware: &impl Hardware) -> u32 {
+        let entry = self.apic.read(hardware, self.register);
+        self.restore(hardware, DELIVER_NMI);
+        entry
+    }
+
+    pub(crate) fn restore(self, hardware: &impl Hardware, entry: u32) {
+        const WRITABLE: u32 = MASKED | 0x7FF;
+        // SAFETY: the caller of `extended_lvt` vouches for the register, and no reserved bit is set.
+        unsafe { self.apic.write(hardware, self.register, entry & WRITABLE) };
     }
 }

@@ -35,7 +35,7 @@ mod timer;
 mod virtio;
 mod virtqueue;
 
-pub(crate) use apic::LocalApic;
+pub(crate) use apic::{ExtendedLvt, LocalApic};
 pub use apic_id::CpuNumbers;
 pub(crate) use clock::Clock;
 pub(crate) use instructions::{Cpuid, InterruptsOff, has_signature, leaf, rdpmc, retire};

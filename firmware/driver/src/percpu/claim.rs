@@ -10,6 +10,7 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use super::{cpu::Cpu, mailbox::command, system::ThisCpu};
 use crate::{
     hw::{Hardware, Nmi, Registers},
+    kernel::Kernel,
     pmu,
 };
 
@@ -20,7 +21,7 @@ const LATE_NMI_MS: u32 = 100;
 /// A virtual CPU can be paused between announcing an NMI and sending it.
 const LATE_VIRTUAL_NMI_MS: u32 = 2000;
 
-impl<K, H: Hardware> ThisCpu<'_, K, H> {
+impl<K: Kernel, H: Hardware> ThisCpu<'_, K, H> {
     /// Counts this NMI's causes besides overflows: another CPU, and the NMI timer. The timer interrupts
     /// only one CPU, which passes each tick on to the others here.
     pub(super) fn take_other_causes(&self, registers: &Registers) -> i32 {
@@ -68,8 +69,11 @@ impl<K, H: Hardware> ThisCpu<'_, K, H> {
         self.claim_nmi(causes)
     }
 
-    /// Whether any armed counter has overflowed. It does not use the state.
+    /// Whether any source has a sample waiting. It does not use the state.
     pub(super) fn has_overflowed(&self) -> bool {
+        if let Some(extension) = self.extension {
+            return extension.has_overflowed(self, self.cpu);
+        }
         let (identity, armed) = (self.cpu.identity.get(), self.cpu.armed.load(Relaxed));
         // SAFETY: this is the current CPU, in ring 0, and it has the counters that it armed.
         identity.is_some_and(|it| unsafe { pmu::any_overflowed(self.hardware, &it.info, armed) })

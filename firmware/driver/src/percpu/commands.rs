@@ -3,14 +3,16 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::{
+    cpu::SOURCE_IN_USE,
+    extension::Step,
     identity::Identity,
     mailbox::{Access, command},
     state::CpuState,
     system::ThisCpu,
 };
-use crate::hw::Hardware;
+use crate::{hw::Hardware, kernel::Kernel};
 
-impl<K, H: Hardware> ThisCpu<'_, K, H> {
+impl<K: Kernel, H: Hardware> ThisCpu<'_, K, H> {
     /// Carries out the posted commands but `TICK`, and returns them all. `access` is to this CPU's
     /// mailbox. The counters are frozen and their overflows taken, and they are left frozen.
     #[cold]
@@ -27,6 +29,10 @@ impl<K, H: Hardware> ThisCpu<'_, K, H> {
         let take_counters = |state: &mut CpuState| unsafe { self.take_counters(state, identity) };
         let start = |state: &mut CpuState| {
             state.task = self.registry.selected(cpu.task.load(Relaxed));
+            if let refused @ 1.. = self.extend(state, Step::Starting) {
+                cpu.refused.store(refused as u8 | SOURCE_IN_USE, Relaxed);
+                return false;
+            }
             if let Some(Err(event)) = (state.tick_nanoseconds == 0).then(|| take_counters(state)) {
                 cpu.refused.store(event + 1, Relaxed);
                 return false;
@@ -48,9 +54,10 @@ impl<K, H: Hardware> ThisCpu<'_, K, H> {
             if commands & command::STOP != 0 {
                 cpu.counts_per_task.store(false, Relaxed);
                 cpu.wants_ticks.store(false, Relaxed);
+                // A last tick of the timer, or a last operation of IBS, may be on its way.
+                let late_nmis = self.extend(state, Step::Stopping) + i32::from(state.has_timer);
                 self.release_counters(state);
-                // A last tick of the timer may be on its way.
-                self.expect_nmis(state.has_timer.into());
+                self.expect_nmis(late_nmis);
                 self.forget_overdue_nmis();
             }
         };

@@ -4,7 +4,7 @@ use core::sync::atomic::{
     AtomicBool, AtomicI32, AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed,
 };
 
-use barepmc_wire::{CpuStatus, Error, MAX_EVENTS, Record};
+use barepmc_wire::{CpuStatus, Error, MAX_EVENTS, NoDetail, Record};
 
 use super::{
     identity::Identity,
@@ -17,6 +17,9 @@ use crate::{
     hw::Hardware,
     support::Statistic,
 };
+
+/// Marks a refusal for want of PEBS, IBS or the last branch records, and not of a counter.
+pub(super) const SOURCE_IN_USE: u8 = 1 << 7;
 
 #[derive(Default)]
 pub(crate) struct Cpu {
@@ -37,7 +40,7 @@ pub(crate) struct Cpu {
     pub(crate) wants_ticks: AtomicBool,
     /// Whether the events' `region_costs` are known.
     pub(crate) regions_calibrated: AtomicBool,
-    /// One more than the event that found no counter at the start, or 0.
+    /// One more than the event that could not start, or 0. See [`SOURCE_IN_USE`].
     pub(super) refused: AtomicU8,
     /// The set of counters that raise NMIs.
     pub(super) armed: AtomicU64,
@@ -87,6 +90,12 @@ impl Cpu {
         self.statistics.sampling_nmis.get()
     }
 
+    /// A number that rises with each NMI that brings a sample.
+    #[inline]
+    pub(crate) fn fruitful_nmis(&self) -> u64 {
+        (self.sampling_nmis()).wrapping_sub(self.statistics.discarding_nmis.get())
+    }
+
     /// Counts an NMI that brought a sample, and returns its number.
     #[inline(always)]
     pub(super) fn count_nmi(&self) -> u64 {
@@ -104,8 +113,12 @@ impl Cpu {
 
     /// Why it could not start.
     pub(crate) fn refusal(&self) -> Option<Error> {
-        let event = self.refused.load(Relaxed).checked_sub(1)?;
-        Some(Error::NoCounterFree { event })
+        let refused = self.refused.load(Relaxed).checked_sub(1)?;
+        let (event, cause) = (refused & !SOURCE_IN_USE, NoDetail::IN_USE);
+        Some(match refused & SOURCE_IN_USE {
+            0 => Error::NoCounterFree { event },
+            _ => Error::NoDetail { event, cause },
+        })
     }
 
     /// Queues the record of a task's turn or of a region. The caller has access to the state.

@@ -13,18 +13,24 @@
 //! | `totals` | The numbers that a CPU publishes |
 //! | `spacing`, `period` | Which events become samples |
 //! | `excerpt` | Copies of sampled code, by which the host checks its ELF files |
-//! | `identity`, `state`, `cpu`, `system` | The data: what a CPU has, what it measures, all CPUs, and the current one |
+//! | `identity`, `state`, `cpu` | The data: what a CPU has, and what it measures |
+//! | `extension`, `detail/` | PEBS, IBS and the last branch records, for a kernel that asks for them |
+//! | `system` | All CPUs, and the current one |
 //! | `claim` | Whether an NMI is the driver's |
 //! | `multiplex`, `switch`, `commands` | Giving counters to events and to tasks, starting and stopping |
 //! | `nmi` | The NMI handler |
+//! | `joint` | The calls into `detail/`, and from it |
 //! | `hook` | The way in from the kernel's calls |
 
 mod claim;
 mod commands;
 mod cpu;
+mod detail;
 mod excerpt;
+mod extension;
 mod hook;
 mod identity;
+mod joint;
 mod mailbox;
 mod multiplex;
 mod nmi;
@@ -38,6 +44,8 @@ mod totals;
 pub use self::state::Overflow;
 pub(crate) use self::{
     cpu::Cpu,
+    detail::Sampler,
+    extension::Extension,
     identity::Identity,
     mailbox::command,
     period::{Period, choose_period},

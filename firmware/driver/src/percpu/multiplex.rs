@@ -6,9 +6,10 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::{identity::Identity, state::CpuState, system::ThisCpu};
+use super::{extension::Step, identity::Identity, state::CpuState, system::ThisCpu};
 use crate::{
     hw::Hardware,
+    kernel::Kernel,
     pmu::{Allocation, Encoding},
 };
 
@@ -26,7 +27,7 @@ impl CpuState {
     }
 }
 
-impl<K, H: Hardware> ThisCpu<'_, K, H> {
+impl<K: Kernel, H: Hardware> ThisCpu<'_, K, H> {
     /// Takes counters for the sampled events, and for as many others as fit, starting with those that
     /// were left out last time. Fails with the index of a sampled event that found none.
     ///
@@ -64,18 +65,19 @@ impl<K, H: Hardware> ThisCpu<'_, K, H> {
         state.next_turn = left_out.unwrap_or(first);
         // SAFETY: the caller's promise. The encodings were made for this CPU, which alone uses its state.
         unsafe { (state.group).claim(hardware, &identity.info, &allocation, true) };
-        state.sampled = sampled.min(state.group.counters.len());
+        state.set_sampled(sampled);
         (0..state.group.counters.len()).for_each(|position| state.resume(hardware, position));
         self.cpu.armed.store(state.group.plan_nmi(sampled), Relaxed);
         if sampled != 0 {
             identity.unmask_lvtpc(hardware);
         }
+        self.extend(state, Step::Claimed);
         Ok(())
     }
 
     pub(super) fn release_counters(&self, state: &mut CpuState) {
         self.cpu.armed.store(0, Relaxed);
-        state.sampled = 0;
+        state.set_sampled(0);
         state.group.release(self.hardware);
     }
 }

@@ -20,9 +20,8 @@
 //! PMU's family. The handler takes no lock, never waits, and cannot panic or fault. Later, outside the
 //! NMI, the `stream` layer empties the ring.
 //!
-//! Every source of samples ends in [`ThisCpu::take_sample`]. A counter's overflow comes from
-//! [`ThisCpu::handle_overflows`], and a timer's tick from [`ThisCpu::take_tick`]. Another source, such
-//! as PEBS or IBS, would be read beside the counters in step 3, and add to the number of causes.
+//! A counter's overflow and a timer's tick both end in [`ThisCpu::take_sample`]. On a CPU that samples
+//! with PEBS, IBS or the last branch records, `detail/overflows.rs` does step 3.
 
 use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 
@@ -31,6 +30,7 @@ use barepmc_wire::{Excerpt, Sample};
 use super::{
     cpu::Cpu,
     excerpt,
+    extension::Step,
     identity::Unmask,
     mailbox::{Access, command},
     state::{Callback, CpuState, EventState, Overflow},
@@ -88,13 +88,13 @@ impl<K: Kernel, H: Hardware> ThisCpu<'_, K, H> {
         }
         // Most measurements sample one event, which is quicker to reach without a loop.
         let mut overflows = 0;
-        if let Some((event, counter, skid)) = state.find_overflow(hardware, 0) {
+        if let Some((event, counter, skid)) = state.find_quick_overflow(hardware) {
             let until_next = self.take_sample(event, skid, Some(registers), now);
             // The load comes last, so that it discards what a counter that was not frozen has counted.
             counter.arm(hardware, until_next);
             overflows += 1;
         }
-        if state.sampled > 1 {
+        if state.has_other_events {
             core::hint::cold_path();
             overflows += self.take_overflows(state, 1, Some(registers));
         }
@@ -111,6 +111,9 @@ impl<K: Kernel, H: Hardware> ThisCpu<'_, K, H> {
     /// Step 3 for each sampled counter from `first` on. Returns how many had overflowed.
     #[inline(always)]
     fn take_overflows(&self, state: &mut CpuState, first: usize, at: Interrupted) -> i32 {
+        if state.is_in_detail {
+            return self.extend(state, Step::Overflows(at));
+        }
         let mut overflows = 0;
         for position in first..state.sampled {
             if let Some((event, counter, skid)) = state.find_overflow(self.hardware, position) {
@@ -138,7 +141,12 @@ impl<K: Kernel, H: Hardware> ThisCpu<'_, K, H> {
     /// The same code, compiled once for all callers but the commonest. If it were inlined in a loop, the
     /// compiler would move its preparations out of the loop, and every NMI would pay for them.
     #[inline(never)]
-    fn take_sample_by_call(&self, event: &mut EventState, skid: u64, at: Interrupted) -> u32 {
+    pub(super) fn take_sample_by_call(
+        &self,
+        event: &mut EventState,
+        skid: u64,
+        at: Interrupted,
+    ) -> u32 {
         self.take_sample(event, skid, at, self.hardware.ticks())
     }
 
@@ -158,7 +166,7 @@ impl<K: Kernel, H: Hardware> ThisCpu<'_, K, H> {
             (None, _) => stack::address_only(overflow_within_hook(), out),
         };
         let task = self.cpu.task.load(Relaxed);
-        entry::commit_sample(entry, overflows, task, now, at, stack_words);
+        entry::commit_sample(entry, overflows, task, now, at, (0, stack_words));
     }
 }
 

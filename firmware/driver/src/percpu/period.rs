@@ -94,7 +94,7 @@ impl Period {
             _ => config.period / tick_nanoseconds.max(1),
         };
         let seed = u32::from(cpu) << 8 | u32::from(event);
-        let spacing = Spacing::new(config.mode == Mode::SampleAtRandom, seed);
+        let spacing = Spacing::new(config.mode.is_random(), seed);
         let room = (base.leading_zeros()).saturating_sub(spacing.longest_window().leading_zeros());
         let mut period = Self {
             base,
@@ -162,6 +162,24 @@ impl Period {
         }
         self.totals.lost_no_interrupt.add(weight);
         (None, next_period)
+    }
+
+    /// Passes over a sample that has proved not to be of the event, and returns the events until the next.
+    pub(super) fn discard(&mut self, skid: u64) -> u32 {
+        let skid = skid % u64::from(self.length().max(1));
+        if self.doublings != self.next_doublings {
+            self.set_doublings(self.next_doublings);
+        }
+        self.spacing
+            .next((skid as u32).min(self.length().saturating_sub(1)))
+    }
+
+    /// The same for periods whose samples the hardware has failed to deliver.
+    pub(super) fn lose(&mut self, skid: u64) -> u32 {
+        let weight = (skid / u64::from(self.length().max(1)) + 1) << (self.doublings & 15);
+        self.totals.weight.add(weight);
+        self.totals.lost_no_interrupt.add(weight);
+        self.discard(skid)
     }
 
     /// Doubles the period, unless a sample would then weigh more than one in `fraction` of

@@ -109,6 +109,11 @@ pub(crate) struct CpuState {
     pub(super) group: CounterGroup,
     /// How many events are sampled by a counter. The NMI relies on both lists being at least this long.
     pub(super) sampled: usize,
+    /// Whether the NMI looks at the first of them in its quickest way, and whether at any in another.
+    pub(super) has_quick_event: bool,
+    pub(super) has_other_events: bool,
+    /// Whether an event is sampled in detail. The [`Extension`](super::Extension) then finds all overflows.
+    pub(super) is_in_detail: bool,
     pub(super) unmask: Unmask,
     /// The number of the next NMI that must consult `governor` or `excerpts`.
     pub(super) next_upkeep: u64,
@@ -138,6 +143,12 @@ pub(crate) struct CpuState {
 }
 
 impl CpuState {
+    /// Says how many events are sampled by a counter.
+    pub(super) fn set_sampled(&mut self, sampled: usize) {
+        self.sampled = sampled.min(self.group.counters.len());
+        (self.has_quick_event, self.has_other_events) = (self.sampled > 0, self.sampled > 1);
+    }
+
     /// Reads the counter at `position`, if it is a sampled one. If it has overflowed, this returns its
     /// event, the counter and the skid.
     #[inline(always)]
@@ -149,6 +160,20 @@ impl CpuState {
         let (event, counter) = self.sampled_mut(position)?;
         event.total = event.total.wrapping_add(counter.advance(hardware));
         counter.overflow().ok().map(|skid| (event, counter, skid))
+    }
+
+    /// The same for the quick event, if there is one.
+    #[inline(always)]
+    pub(super) fn find_quick_overflow(
+        &mut self,
+        hardware: &impl Hardware,
+    ) -> Option<(&mut EventState, &mut Counter, u64)> {
+        if !self.has_quick_event {
+            return None;
+        }
+        // SAFETY: only `set_sampled` sets the flag, and only if this holds.
+        unsafe { core::hint::assert_unchecked(self.sampled > 0) };
+        self.find_overflow(hardware, 0)
     }
 
     /// The event at `position` and its counter, if that is a sampled one.

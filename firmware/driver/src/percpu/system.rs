@@ -2,7 +2,7 @@
 
 use core::sync::atomic::{AtomicBool, AtomicU8};
 
-use super::{cpu::Cpu, identity::Identity};
+use super::{cpu::Cpu, extension::Extension, identity::Identity};
 use crate::{
     hw::{Clock, Hardware, InterruptsOff},
     kernel::Kernel,
@@ -18,6 +18,8 @@ pub(crate) struct Shared {
     pub(crate) registry: Registry,
     pub(crate) clock: Clock,
     pub(crate) setup: Setup,
+    /// Present if the kernel has called [`Setup::detail`].
+    pub(crate) extension: Option<&'static dyn Extension>,
     /// How many doublings of the adaptive periods the line needs. The stream sets it.
     pub(crate) line_doublings: AtomicU8,
     /// Whether the kernel holds its work back until a host has started a measurement.

@@ -37,6 +37,8 @@ pub(super) struct Statistics {
     pub(super) throttled: Statistic,
     pub(super) nmi_ticks: Statistic,
     pub(super) lost_logs: Statistic,
+    /// The sampling NMIs so far that have proved to bring no sample. It is not sent, or cleared.
+    pub(super) discarding_nmis: Statistic,
 }
 
 impl Statistics {

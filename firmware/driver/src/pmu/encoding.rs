@@ -7,11 +7,12 @@ use barepmc_events::{
     ANY_GENERAL, CoreKind, Event, Pmu, Portable,
     internal::{self, Parts},
 };
-use barepmc_wire::{self as wire, Code, Error, EventConfig, Mode, NoPmu};
+use barepmc_wire::{self as wire, Code, Detail, Error, EventConfig, Mode, NoPmu};
 
 use super::{
     emulator,
     info::PmuInfo,
+    kind::EventKind,
     registers::{
         MSR_PEBS_FRONTEND,
         perfevtsel::{ANY, EN, INT, OS, USR},
@@ -24,7 +25,7 @@ pub(crate) const MAX_PERIOD: u32 = i32::MAX as u32;
 /// Some parts mishandle a counter that is loaded with minus one.
 const MIN_PERIOD: u8 = 2;
 /// Below this, an event that occurs on every cycle would leave little time outside the NMI.
-const MIN_BUSY_PERIOD: u32 = 500;
+pub(super) const MIN_BUSY_PERIOD: u32 = 500;
 
 /// An event, ready for any of the counters that can take it. The default fits no counter.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -40,6 +41,10 @@ pub(crate) struct Encoding {
     pub(super) floor: u8,
     /// The low bits that must be clear in that number.
     pub(super) clear_bits: u8,
+    /// What each sample holds beyond its call chain.
+    pub(crate) detail: Detail,
+    /// Present if PEBS or IBS finds the samples. The counter then raises no interrupt.
+    pub(crate) kind: Option<EventKind>,
 }
 
 impl Encoding {
@@ -101,7 +106,13 @@ impl Encoding {
             extra_value: flag(has_extra, config.extra_value),
             floor,
             clear_bits: constraints.clear_bits,
+            ..Self::default()
         })
+    }
+
+    /// Whether it counts in ring 0, and whether in the others.
+    pub(crate) fn rings(&self) -> (bool, bool) {
+        (self.select & OS != 0, self.select & USR != 0)
     }
 
     /// Whether an event with this code and unit mask reads the same auxiliary MSR as this one.

@@ -57,6 +57,11 @@ impl CounterGroup {
         armed
     }
 
+    /// Has the NMI leave the status bits of this set of counters alone. With PEBS, such a bit arms a record.
+    pub(crate) fn leave_status_of(&mut self, counters: u64) {
+        self.nmi.armed &= !counters;
+    }
+
     /// As [`CounterGroup::set_frozen`], where the NMI needs it.
     #[inline(always)]
     pub(crate) fn set_frozen_in_nmi(&self, hardware: &impl Hardware, frozen: bool) {

@@ -36,7 +36,7 @@ impl Eq for PmuFamily {}
 pub(super) struct Constraints {
     /// The counters that can count it, if the CPU has them.
     pub(super) counters: u64,
-    /// Whether it needs PEBS or a pair of counters, which the driver does not program.
+    /// Whether it needs a pair of counters, or counts only with PEBS.
     pub(super) is_unsupported: bool,
     /// The bits that its auxiliary MSR has, or 0 if this CPU is not known to have that MSR.
     pub(super) extra_bits: u64,

@@ -16,11 +16,12 @@
 //! | `info` | What a CPU has, and what the driver needs to know of a family |
 //! | `emulator`, `hypervisor` | What CPUID says of a machine that is not real |
 //! | `families/` | What differs between P6, Intel and AMD. **A new family goes here** |
-//! | `encoding` | From an event to register values |
+//! | `kind`, `encoding` | From an event to register values |
 //! | `allocate` | From events to counters |
 //! | `counter`, `group`, `freeze` | Driving one counter, and all that one user holds |
 //! | `detect` | Choosing the family, and testing that its counters work |
 //! | `configuring` | Keeping two users on one CPU from changing registers at once |
+//! | `detail/` | PEBS, IBS and the last branch records |
 //!
 //! "SDM" is Intel's Software Developer's Manual, volume 3, and "APM" is AMD's Architecture
 //! Programmer's Manual, volume 2. Sections are cited by title, since their numbers change.
@@ -28,6 +29,7 @@
 mod allocate;
 mod configuring;
 mod counter;
+pub(crate) mod detail;
 mod detect;
 pub(crate) mod emulator;
 mod encoding;
@@ -36,6 +38,7 @@ mod freeze;
 mod group;
 mod hypervisor;
 mod info;
+mod kind;
 pub(crate) mod registers;
 
 pub(crate) use allocate::Allocation;
@@ -44,3 +47,4 @@ pub(crate) use counter::{Counter, any_overflowed};
 pub(crate) use encoding::{Encoding, MAX_PERIOD, event_config, suits_core, wire_core};
 pub(crate) use group::CounterGroup;
 pub use info::{PmuFamily, PmuInfo};
+pub(crate) use kind::EventKind;

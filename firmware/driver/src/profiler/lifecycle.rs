@@ -13,7 +13,7 @@ use crate::{
     buffer::{Ring, entry::MAX_WORDS},
     hw::{Clock, Hardware},
     kernel::Kernel,
-    percpu::{Cpu, Identity, Shared},
+    percpu::{Cpu, Identity, Sampler, Shared},
     pmu::PmuInfo,
     remote::Remote,
     session::{CPU_TIMEOUT_MS, Session},
@@ -37,6 +37,7 @@ impl Setup {
             + Session::bytes_for(self.cpus)
             + Registry::bytes_for(self.tasks, self.images)
             + Drain::MIN_BYTES
+            + self.detail.is_some() as usize * Sampler::bytes_for(self.cpus)
     }
 }
 
@@ -93,18 +94,23 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
             cpu.ring = Ring::new(arena.slice(ring_words + MAX_WORDS, |_| Word::default())?)?;
         }
         let (root, controller) = (arena.place::<Root>()?, arena.place::<Controller>()?);
+        let (extension, read_detail) = match setup.detail_parts() {
+            Some(parts) => (Some((parts.lay_out)(arena, &setup)?), Some(parts.read)),
+            None => (None, None),
+        };
         let spare = arena.remaining().saturating_sub(setup.minimum_bytes());
         let shared = Shared {
             cpus,
             registry: Registry::new(arena, setup.tasks, setup.images, spare)?,
             clock,
             setup,
+            extension,
             line_doublings: 0.into(),
             awaits_host: false.into(),
         };
         let controller = controller.write(Controller {
             session: Session::new(arena, setup.cpus)?,
-            drain: Drain::new(arena, setup.armor, self.hardware.ticks())?,
+            drain: Drain::new(arena, setup.armor, read_detail, self.hardware.ticks())?,
             remote: Remote::default(),
             is_line_reserved: false,
         });
@@ -125,6 +131,7 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
             }
             // SAFETY: interrupts are off, and the caller of `init` vouches for the ring and the address.
             let identity = unsafe { Identity::of_this_cpu(system.hardware, &system.setup) };
+            system.add_to_extension(cpu, &identity);
             Ok(cpu.identity.call_once(|| identity).info)
         });
         let cpu = self.kernel.cpu().min(MAX_CPUS) as u16;

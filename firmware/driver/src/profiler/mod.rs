@@ -4,10 +4,12 @@
 //! |---|---|
 //! | `handle` | The type itself, the NMI's way in, and the lock under which everything else runs |
 //! | `measure` | The pump, and starting, stopping and finishing a measurement |
+//! | `detail` | The choice to have PEBS, IBS and the last branch records |
 //! | `lifecycle` | Setting up, adding CPUs, and shutting down |
 //! | `hooks` | Reports of tasks, images and timer ticks |
 //! | `totals`, `region` | Reading counts from within the kernel |
 
+mod detail;
 mod handle;
 mod hooks;
 mod lifecycle;

@@ -6,7 +6,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use barepmc_events::Portable;
-use barepmc_wire::{Code, CpuSet, Error, EventConfig, MAX_EVENTS, Mode, Start};
+use barepmc_wire::{Code, CpuSet, Error, EventConfig, MAX_EVENTS, Mode, NoDetail, Start};
 
 use super::measurement::Measurement;
 use crate::{
@@ -95,9 +95,12 @@ impl Plan {
         }
         self.selection.descendants = self.settings.descendants;
         let is_alone = self.events.len() == 1;
+        if let Some(extension) = system.extension {
+            extension.check(system.hardware, system.cpus, &mut self.events)?;
+        }
         for (position, event) in (0..).zip(&mut self.events) {
-            if matches!(event.mode, Mode::SampleInDetail(_)) && !system.setup.has_detail {
-                let (event, cause) = (position, barepmc_wire::NoDetail::NOT_SET_UP);
+            if matches!(event.mode, Mode::SampleInDetail(_)) && system.extension.is_none() {
+                let (event, cause) = (position, NoDetail::NOT_SET_UP);
                 return Err(Error::NoDetail { event, cause });
             }
             if event.code == Code::Time && (!is_alone || event.mode == Mode::Count) {
@@ -176,7 +179,10 @@ impl Plan {
             };
             let (event, mut encoding) = (index as u8, Encoding::default());
             if tick == 0 {
-                encoding = Encoding::new(system.hardware, info, config, event)?;
+                encoding = match system.extension {
+                    Some(extension) => extension.encode(system.hardware, cpu, config, event),
+                    None => Encoding::new(system.hardware, info, config, event),
+                }?;
                 let fits = match is_sampled {
                     true if !identity.can_sample() => return Err(Error::NoApic),
                     true => sampled.add(&encoding, event),

@@ -1,7 +1,7 @@
 //! One event of a kernel's own measurement, and what to do with it.
 
 use barepmc_events::Event;
-use barepmc_wire::{self as wire, CpuSet, Error, EventConfig, MAX_DEPTH, Mode};
+use barepmc_wire::{self as wire, CpuSet, Detail, Error, EventConfig, MAX_DEPTH, Mode};
 
 use crate::{
     percpu::{Callback, Overflow},
@@ -83,9 +83,11 @@ impl<'a> Probe<'a> {
     /// Samples the last event of each period, and not a random one. A loop that keeps step with
     /// the period then gives a wrong profile. Calls are always spaced so.
     pub const fn exact_period(mut self) -> Self {
-        if self.mode.is_sampled() {
-            self.mode = Mode::Sample;
-        }
+        self.mode = match self.mode {
+            Mode::SampleAtRandom => Mode::Sample,
+            Mode::SampleInDetail(_) => Mode::SampleInDetail(Detail::NOT_RANDOM),
+            mode => mode,
+        };
         self
     }
 
@@ -100,6 +102,40 @@ impl<'a> Probe<'a> {
     pub const fn copy_stack(self, bytes: usize) -> Self {
         let depth = EventConfig::depth_to_copy(bytes);
         Self { depth, ..self }
+    }
+
+    /// Has each sample name the instruction that caused its event, or the one that ran next, as perf's
+    /// `:p` does. This and the next three methods need [`Setup::detail`](crate::Setup::detail), and a probe
+    /// that samples at random. Where the CPU cannot give the detail, the start is refused with the reason.
+    ///
+    /// A portable event becomes its nearest relative that the CPU can sample so, and misses have a shorter
+    /// default period.
+    pub const fn precise(self) -> Self {
+        self.with_detail(Detail::PRECISE)
+    }
+
+    /// Has each sample name the instruction that caused its event and no other, as perf's `:pp` does.
+    pub const fn exact(self) -> Self {
+        self.with_detail(Detail::EXACT)
+    }
+
+    /// As [`Probe::exact`], and with the address of the data, where it came from and how long that took.
+    pub const fn data(self) -> Self {
+        self.exact().with_detail(Detail::DATA)
+    }
+
+    /// Has each sample hold the last 4 to 32 branches that were taken.
+    pub const fn branches(self) -> Self {
+        self.with_detail(Detail::BRANCHES)
+    }
+
+    const fn with_detail(mut self, detail: Detail) -> Self {
+        let so_far = match self.mode.is_random() {
+            true => self.mode.detail(),
+            false => Detail::NOT_RANDOM,
+        };
+        self.mode = Mode::SampleInDetail(so_far.with(detail));
+        self
     }
 
     /// Measures on these CPUs only, which must be among the first 256. An empty list means all.

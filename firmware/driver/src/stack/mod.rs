@@ -5,6 +5,7 @@
 //! piece of the stack for the host to unwind. Both read memory only through [`StackReader`].
 
 mod copy;
+mod extent;
 mod reader;
 mod walk;
 
@@ -12,6 +13,7 @@ use barepmc_wire::{EventConfig, MAX_DEPTH};
 
 pub(crate) use self::{
     copy::StackCopy,
+    extent::holds,
     reader::StackReader,
     walk::{MAX_WORDS, Walk, address_only},
 };

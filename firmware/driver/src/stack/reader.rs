@@ -62,7 +62,7 @@ impl<K: Kernel> StackReader<'_, K> {
 
     /// The registers of the user code on whose behalf the interrupted kernel code was running.
     #[inline(always)]
-    pub(super) fn user_registers(self, interrupted: &Registers) -> Option<Registers> {
+    pub(crate) fn user_registers(self, interrupted: &Registers) -> Option<Registers> {
         (interrupted.ring() == 0).then(|| self.kernel.user_registers())?
     }
 }

@@ -19,7 +19,7 @@ use crate::{
     tasks::{Listing, Position, Table, kernel_image},
 };
 
-/// What this driver can do.
+/// What this driver can always do.
 const CAPABILITIES: Capabilities = Capabilities::RANDOM_SAMPLING
     .with(Capabilities::STACK_COPIES)
     .with(Capabilities::STACKS_ON_REQUEST)
@@ -196,7 +196,10 @@ impl Describer {
                 has_timer: setup.nmi_timer.is_some() || setup.tick_rate != 0,
                 has_tasks: setup.tasks != 0,
             })),
-            Part::Capabilities => out.set(&Record::Capabilities(CAPABILITIES)),
+            Part::Capabilities => out.set(&Record::Capabilities(match system.extension {
+                Some(_) => CAPABILITIES.with(Capabilities::DETAIL),
+                None => CAPABILITIES,
+            })),
             Part::Cpus => {
                 let cpus = system.cpus.get(at.item..).filter(|cpus| !cpus.is_empty())?;
                 return Some(Position::of(at.item + write_cpus(cpus, out).unwrap_or(1)));

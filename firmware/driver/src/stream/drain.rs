@@ -12,12 +12,13 @@ use barepmc_wire::{Error, Excerpt, Record, Request, Sample, Source, StackNode, a
 use super::{
     backlog::Backlog,
     describe::{self, Describer},
+    detail::ReadDetail,
     outbox::Outbox,
     pace::Pace,
     stacks::Stacks,
 };
 use crate::{
-    buffer::entry::{self, Encoded},
+    buffer::entry::{self, Encoded, IN_DETAIL},
     hw::{Hardware, Line},
     kernel::Kernel,
     percpu::{Cpu, System},
@@ -63,6 +64,8 @@ pub(crate) struct Drain {
     /// The stacks that it has asked for.
     wanted_stacks: heapless::Vec<u32, { Request::MAX_STACKS }, u8>,
     stacks: Stacks,
+    /// Present if samples can be in detail.
+    read_detail: Option<ReadDetail>,
     backlog: Backlog,
     pace: Pace,
     describer: Describer,
@@ -84,7 +87,12 @@ impl Drain {
     pub(crate) const MIN_BYTES: usize = Stacks::MIN_BYTES * 4 / 3 + 64;
 
     /// Takes the rest of the arena.
-    pub(crate) fn new(arena: &mut Arena, armor: Armor, now: u64) -> Option<Self> {
+    pub(crate) fn new(
+        arena: &mut Arena,
+        armor: Armor,
+        read_detail: Option<ReadDetail>,
+        now: u64,
+    ) -> Option<Self> {
         let seed = (now ^ anchors::code() as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15);
         let boot = (seed >> 32) as u32 | 1;
         Some(Self {
@@ -96,6 +104,7 @@ impl Drain {
             wanted_stacks: heapless::Vec::new(),
             backlog: Backlog::new(arena, arena.remaining() / 3)?,
             stacks: Stacks::new(arena)?,
+            read_detail,
             pace: Pace::default(),
             describer: Describer::new(boot),
             outbox: Outbox::new(armor, boot),
@@ -137,7 +146,7 @@ impl Drain {
         flush: bool,
     ) -> Progress {
         let (now, position) = (system.hardware.ticks(), self.outbox.position());
-        let nmis = || system.this_cpu().map_or(0, |cpu| cpu.sampling_nmis());
+        let nmis = || system.this_cpu().map_or(0, |cpu| cpu.fruitful_nmis());
         let nmis_before = nmis();
         if number == 0 {
             self.begin_pump(system, session, now, flush);
@@ -247,7 +256,18 @@ impl Drain {
         since: u32,
         line: &mut dyn Line,
     ) -> bool {
-        let Some((mut sample, walks)) = entry::read_sample(cpu.index, tag, words) else {
+        let sample = if let Some((mut sample, walks)) = entry::read_sample(cpu.index, tag, words) {
+            if !self.stacks.has_room() {
+                return false;
+            }
+            sample.stack = self.stacks.intern(walks, sample.ring() != 0);
+            sample
+        } else if let Some(read) = self.read_detail.filter(|_| tag & IN_DETAIL != 0) {
+            let Some(sample) = read(&mut self.stacks, cpu, tag, words) else {
+                return false;
+            };
+            sample
+        } else {
             let mut record = Encoded::EMPTY;
             entry::read_record(tag, words, &mut record);
             // While this waits for the line, so do the samples behind it. An excerpt is not worth
@@ -256,10 +276,6 @@ impl Drain {
             let is_filling = cpu.ring.used() > cpu.ring.capacity() / 4 && !cpu.mailbox.is_idle();
             return self.outbox.add(record.bytes(), line) || is_excerpt && is_filling;
         };
-        if !self.stacks.has_room() {
-            return false;
-        }
-        sample.stack = self.stacks.intern(walks, sample.ring() != 0);
         let is_next = self.backlog.is_empty() && !self.holds_samples;
         let is_taken = is_next && self.send_sample(&sample, line)
             || self.backlog.add(&sample, since).is_some();

@@ -5,6 +5,7 @@
 //! them to the line. The other files serve the drain:
 //!
 //! - [`stacks`] gives each distinct call chain a number, so that a sample has a fixed size.
+//! - [`detail`] goes on from a chain with a sample's cause, branches and data.
 //! - [`backlog`] holds samples while the line is busy, and merges equal ones.
 //! - [`pace`] finds how much longer periods must be for the line to keep up.
 //! - [`describe`] makes the records that are not samples.
@@ -13,9 +14,11 @@
 
 mod backlog;
 mod describe;
+mod detail;
 mod drain;
 mod outbox;
 mod pace;
 mod stacks;
 
+pub(crate) use detail::{READ_DETAIL, ReadDetail};
 pub(crate) use drain::{Drain, Progress};

@@ -45,7 +45,7 @@ struct Node {
     flags: u8,
 }
 
-pub(super) struct Stacks {
+pub(crate) struct Stacks {
     nodes: &'static mut [Node],
     buckets: &'static mut [Index],
     /// The index of the newest node.
@@ -127,6 +127,18 @@ impl Stacks {
                 leaf = self.intern_walk(leaf, &user, true);
             }
             leaf = self.intern_walk(leaf, &inner, in_user);
+        }
+        if let Some(node) = self.node_mut(leaf).filter(|_| leaf <= known) {
+            node.flags |= SHARED;
+        }
+        self.id(leaf)
+    }
+
+    /// The id of the chain that goes on from `id` through these packed kinds and addresses.
+    pub(super) fn extend(&mut self, id: u32, nodes: impl Iterator<Item = (u8, usize)>) -> u32 {
+        let (mut leaf, known) = (self.index(id), self.count);
+        for (kind, address) in nodes {
+            leaf = self.child(leaf, address, kind);
         }
         if let Some(node) = self.node_mut(leaf).filter(|_| leaf <= known) {
             node.flags |= SHARED;
