@@ -153,6 +153,11 @@ impl TargetOptions {
                  --serial DEVICE, --tcp HOST:PORT, --unix PATH or --exec COMMAND",
             ));
         }
+        if self.workload() == Some("sharing") && self.machine.smp == Some(1) {
+            return Err(exit::usage(
+                "the workload `sharing` needs two CPUs\nhelp: leave out --smp, or use --smp 2",
+            ));
+        }
         let booted = (self.boots(), "--demo or --qemu");
         let demo = (self.demo.is_some(), "--demo");
         let qemu = (self.qemu.is_some(), "--qemu");

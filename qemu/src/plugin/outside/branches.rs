@@ -51,6 +51,7 @@ impl Cpu {
     }
 
     /// That branch was taken, to what QEMU reports as `destination`.
+    #[cold]
     pub fn keep_branch(&mut self, destination: u64, is_mispredicted: bool) {
         // QEMU's address for a block may be that of another mapping of its page. That for an
         // interrupt is right, and the CPU is then already in the handler.

@@ -62,6 +62,33 @@ fn every_miss_has_its_address_with_no_driver(cpu: &str) {
 }
 on_every_model!(every_miss_has_its_address_with_no_driver);
 
+fn globals_the_heap_and_the_stack_are_named(target: &str) {
+    let recording = Recording::of(&format!("--demo places --data {target}"));
+    let report = recording.whole_report("--by data");
+    let event = &report["events"][0];
+    let rows = event["data"].as_array().unwrap();
+    let of_kind = |kind: &str| {
+        let rows = rows.iter().filter(|row| row["kind"] == kind);
+        100.0 * rows.map(|row| number(&row["samples"])).sum::<f64>() / number(&event["samples"])
+    };
+    assert_near("run_queues", share(event, "run_queues"), 50.0, 4.0);
+    assert_near("the stack", of_kind("stack"), 12.5, 3.0);
+    // Only the driver hears of heap blocks.
+    let heap = if target.contains("--no-driver") {
+        "page"
+    } else {
+        "heap"
+    };
+    assert_near(heap, of_kind(heap), 37.5, 4.0);
+    let fields = names(&row(event, "run_queues")["fields"]);
+    assert!(
+        fields.len() == 1 && fields[0].ends_with(".lock"),
+        "{fields:?}"
+    );
+}
+on_every_model!(globals_the_heap_and_the_stack_are_named:
+    corei7 "--cpu corei7", zen_i686 "--cpu zen --i686", no_driver "--no-driver -n 4096");
+
 fn the_falsely_shared_line_comes_first(target: &str) {
     let recording = Recording::of(&format!("--demo sharing --data {target}"));
     let report = recording.whole_report("--by cache-line");

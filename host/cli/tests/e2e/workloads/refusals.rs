@@ -76,6 +76,10 @@ fn mistakes_are_found_before_anything_boots() {
 
 #[test]
 fn sharing_needs_two_cpus() {
-    let outcome = Sandbox::new().run("record --demo sharing --data --smp 1");
-    outcome.exits(1).says("needs two CPUs").says("--smp 2");
+    let sandbox = Sandbox::new();
+    // The tool knows its own option, and the kernel finds out in any other case.
+    for (words, status) in [("--smp 1", 2), ("-- -smp 1", 1)] {
+        let outcome = sandbox.run(&format!("record --demo sharing --data {words}"));
+        outcome.exits(status).says("needs two CPUs").says("--smp 2");
+    }
 }
