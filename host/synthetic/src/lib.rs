@@ -13,9 +13,38 @@ use barepmc_profile::internal::{
     recording::{self, Options, Recording},
 };
 use barepmc_wire::{
-    Code, CoreKind, Count, Cpu, CpuStatus, EventConfig, Excerpt, Image, Mode, NodeKind, Record,
-    Scheme, Source, Task, Vendor, WalkEnd, truncated,
+    Access, Cause, Code, CoreKind, Count, Cpu, CpuStatus, DataSource, Detail, EventConfig, Excerpt,
+    Image, Mode, NodeKind, Prediction, Record, Scheme, Source, Task, Vendor, WalkEnd, truncated,
 };
+
+/// A load that took `latency` cycles.
+pub fn load(source: DataSource, latency: u16) -> Access {
+    Access {
+        source,
+        is_load: true,
+        latency,
+        ..Access::default()
+    }
+}
+
+/// A store of which nothing else is known.
+pub fn store() -> Access {
+    Access {
+        is_store: true,
+        ..Access::default()
+    }
+}
+
+/// The nodes of branches with these sources and targets, from the newest.
+pub fn branches(taken: &[(u64, u64, Prediction)]) -> Vec<(NodeKind, u64)> {
+    let nodes = |&(from, to, prediction)| {
+        [
+            (NodeKind::BranchFrom(prediction), from),
+            (NodeKind::BranchTo, to),
+        ]
+    };
+    taken.iter().flat_map(nodes).collect()
+}
 
 /// A [`StreamWriter`] with a made-up machine, a clock that runs by itself, and calls that chain.
 #[derive(Clone, Debug)]
@@ -88,6 +117,13 @@ impl Builder {
         self
     }
 
+    /// Has the last event ask for `detail`.
+    pub fn in_detail(mut self, detail: Detail) -> Self {
+        let event = self.events.last_mut().expect("an event comes first");
+        event.mode = Mode::SampleInDetail(detail);
+        self
+    }
+
     /// Adds a counted event.
     pub fn counted(mut self, name: &str) -> Self {
         self.events.push(EventConfig {
@@ -131,11 +167,39 @@ impl Builder {
 
     /// A sample with a complete walk: return addresses from the outermost, then the instruction.
     pub fn sample(&mut self, addresses: &[u64], overflows: u16) -> &mut Self {
+        self.sample_with(addresses, &[], overflows)
+    }
+
+    /// As [`Builder::sample`], of a load or store at `address` by the last of `addresses`.
+    pub fn touch(
+        &mut self,
+        addresses: &[u64],
+        access: Access,
+        address: u64,
+        overflows: u16,
+    ) -> &mut Self {
+        let instruction = addresses.last().copied().unwrap_or(0);
+        let detail = [
+            (NodeKind::Cause(Cause::Start), instruction),
+            (NodeKind::Access, access.pack().into()),
+            (NodeKind::DataAddress, address),
+        ];
+        self.sample_with(addresses, &detail, overflows)
+    }
+
+    /// As [`Builder::sample`], with the nodes of its `detail`.
+    pub fn sample_with(
+        &mut self,
+        addresses: &[u64],
+        detail: &[(NodeKind, u64)],
+        overflows: u16,
+    ) -> &mut Self {
         let mut nodes = vec![(NodeKind::Root(WalkEnd::Complete), 0)];
         nodes.extend(addresses.iter().map(|&address| (NodeKind::Return, address)));
         if let [_, .., leaf] = nodes.as_mut_slice() {
             leaf.0 = NodeKind::Interrupted;
         }
+        nodes.extend(detail);
         self.sample_nodes(&nodes, overflows)
     }
 

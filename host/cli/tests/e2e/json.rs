@@ -7,7 +7,7 @@ use barepmc_wire::{Code, Count, Record, Region, Slice, Source, truncated};
 use serde_json::{Value, json};
 
 use crate::budgets::with_stored_baseline;
-use crate::reports::known::Known;
+use crate::reports::{detail, known::Known};
 use crate::support::Sandbox;
 
 const PAGE: &str = include_str!("../../../../docs/json.md");
@@ -121,7 +121,13 @@ fn the_page_has_every_field_and_no_other() {
     save_counts(&sandbox);
     let groups = "--group cpu,task,image,ring,interrupts -I 1";
     let run = "run --baseline b.json kernel --json";
+    let detailed = detail::recorded();
     let outputs = [
+        (
+            "report",
+            detailed.run("report --json --by cache-line --group ring"),
+        ),
+        ("annotate", detailed.run("annotate --json")),
         ("report", known.run("report --json")),
         (
             "report",
@@ -156,7 +162,13 @@ fn the_page_has_every_field_and_no_other() {
         }
     }
 
-    for csv in [known.run("report --csv"), sandbox.run("stat --csv counts")] {
+    for csv in [
+        known.run("report --csv"),
+        detailed.run("report --csv --by data"),
+        detailed.run("report --csv --by cache-line"),
+        detailed.run("report --csv --branches"),
+        sandbox.run("stat --csv counts"),
+    ] {
         let columns = csv.stdout.lines().next().unwrap();
         assert!(PAGE.contains(&format!("`{columns}`")), "{columns}");
     }

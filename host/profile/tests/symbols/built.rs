@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, path::PathBuf, process::Command};
 
 use barepmc_profile::internal::{
     Profile,
-    wire::{NodeKind, WalkEnd},
+    wire::{Detail, NodeKind, WalkEnd},
 };
 use barepmc_synthetic::Builder;
 
@@ -117,6 +117,13 @@ impl Built {
     /// A stream from this kernel, with an excerpt of its code but no samples yet.
     pub fn stream(&self) -> Builder {
         let (mut stream, at) = (self.bare_stream(), self.at("_start"));
+        stream.excerpt(at, self.code(at));
+        stream
+    }
+
+    /// As [`Built::stream`], of an event that asks for `detail`.
+    pub fn stream_in(&self, detail: Detail) -> Builder {
+        let (mut stream, at) = (self.bare_stream().in_detail(detail), self.at("_start"));
         stream.excerpt(at, self.code(at));
         stream
     }

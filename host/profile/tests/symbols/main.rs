@@ -2,9 +2,12 @@
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
 mod api;
+mod branches;
 mod built;
 mod callers;
+mod causes;
 mod damaged;
+mod data;
 mod debug_files;
 mod images;
 mod margins;

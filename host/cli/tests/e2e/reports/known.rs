@@ -31,8 +31,13 @@ pub fn tool(sandbox: &Sandbox, words: &str) -> Outcome {
 impl Known {
     /// Builds `kernel` for `-m32`, `-m64` or [`HIGHER_HALF`].
     pub fn kernel(width: &str) -> Self {
+        Self::built_from("kernel.c", width)
+    }
+
+    /// The same, from another source in this folder.
+    pub fn built_from(source: &str, width: &str) -> Self {
         let sandbox = Sandbox::new();
-        let source = root().join("host/cli/tests/e2e/reports/kernel.c");
+        let source = root().join("host/cli/tests/e2e/reports").join(source);
         fs::copy(source, sandbox.path("kernel.c")).unwrap();
         let flags = "-g -O0 -nostdlib -static -fno-PIE -no-pie -fno-stack-protector";
         tool(&sandbox, &format!("gcc {width} {flags} kernel.c -o kernel"));
@@ -90,7 +95,7 @@ impl Known {
     }
 
     /// The first bytes of a function.
-    fn code_of(&self, function: &str) -> [u8; 32] {
+    pub fn code_of(&self, function: &str) -> [u8; 32] {
         tool(&self.sandbox, "objcopy -O binary -j .text kernel text");
         let text = fs::read(self.sandbox.path("text")).unwrap();
         let start = self.labels[function] - self.labels["barepmc_code_anchor"];

@@ -1,5 +1,6 @@
 //! `report`, `annotate` and `diff` on recordings whose contents are known.
 
+pub mod detail;
 pub mod known;
 mod views;
 

@@ -21,6 +21,8 @@ const FEW_PARTS: usize = 4;
 const MANY_PARTS: usize = 20;
 /// The percentage of a row's samples from which a part is worth a line of text.
 const NOTABLE: f64 = 5.0;
+/// The percentage of all samples from which a row has its parts shown.
+const WORTH_PARTS: f64 = 1.0;
 /// Fewer samples than this in one element are chance.
 const HOT_ELEMENT: u64 = 3;
 
@@ -74,8 +76,12 @@ fn sources(accesses: &Accesses) -> String {
 }
 
 /// The parts that are worth a line of text each.
-fn notable_parts(table: &DataTable, number: usize, row: &DataRow, options: &Options) -> Vec<Named> {
+fn notable_parts(table: &DataTable, number: usize, all: u64, options: &Options) -> Vec<Named> {
+    let row = table.row(number);
     let is_named = options.subject().is_some_and(|it| row.label.is_called(it));
+    if options.subject().is_none() && percent(row.accesses.samples(), all) < WORTH_PARTS {
+        return Vec::new();
+    }
     let limit = if is_named { MANY_PARTS } else { FEW_PARTS };
     let Parts {
         mut fields,
@@ -110,7 +116,7 @@ pub(super) fn write_text(slice: &Slice, options: &Options, out: &mut dyn Write) 
     let mut lines = Vec::new();
     for number in shown {
         let row = table.row(number);
-        let parts = notable_parts(&table, number, &row, options);
+        let parts = notable_parts(&table, number, slice.weight.samples, options);
         let name = match row.label.in_kernel || row.label.is_marker {
             true => row.label.name,
             false => format!("{} in {}", row.label.name, row.label.image),
