@@ -29,12 +29,15 @@ make_libraries() {
         dir=target/firmware/$target/dist emulation=elf_x86_64
         if [[ $target == i686-none ]]; then emulation=elf_i386; fi
         mapfile -t symbols < <(readelf --wide --syms "$dir/libbarepmc_capi.a" |
-            awk '$5 == "GLOBAL" && $8 ~ /^barepmc_/ && $8 !~ /^barepmc_(spec|self_test)/ { print $8 }')
+            awk '$5 == "GLOBAL" && $8 ~ /^barepmc_/ && $8 !~ /^barepmc_(spec|self_test|use_detail)/ { print $8 }')
         archive_member "$dir/libbarepmc_capi.a" "$emulation" "$dir/driver.o" "${symbols[@]}"
         archive_member "$dir/libbarepmc_capi.a" "$emulation" "$dir/specs.o" barepmc_spec
+        archive_member "$dir/libbarepmc_capi.a" "$emulation" "$dir/detail.o" barepmc_use_detail
+        # The host must find only the driver's own anchors.
+        objcopy --redefine-sym=barepmc_{code_anchor=detail_code,data_anchor=detail_data} "$dir/detail.o"
         archive_member "$dir/libbarepmc_capi.a" "$emulation" "$dir/self_test.o" \
             barepmc_self_test_{sized,handle_nmi,nmi_entry}
         rm -f "$dir/libbarepmc.a"
-        ar crsD "$dir/libbarepmc.a" "$dir"/{driver,specs,self_test}.o
+        ar crsD "$dir/libbarepmc.a" "$dir"/{driver,specs,detail,self_test}.o
     done
 }

@@ -54,6 +54,20 @@
 // frame pointers. `depth` is then the bytes to copy, up to 4,096. The default is 1,024.
 #define BAREPMC_COPY_STACK 16384
 
+// For `barepmc_probe.flags`: each sample names the instruction that caused its event, or the one that
+// ran next, as with perf's `:p`. This and the next three need `barepmc_use_detail`, and sampling at
+// random points. Where the CPU cannot give the detail, the start is refused with the reason.
+#define BAREPMC_PRECISE 1048576
+
+// For `barepmc_probe.flags`: each sample names that instruction and no other, as with perf's `:pp`.
+#define BAREPMC_EXACT 2097152
+
+// For `barepmc_probe.flags`: as `BAREPMC_EXACT`, and with the data's address, source and latency.
+#define BAREPMC_DATA 4194304
+
+// For `barepmc_probe.flags`: each sample holds the last 4 to 32 branches that were taken.
+#define BAREPMC_LAST_BRANCHES 8388608
+
 // For `barepmc_options.flags`: also selects the tasks that a selected task spawns.
 #define BAREPMC_DESCENDANTS 65536
 
@@ -406,6 +420,8 @@ typedef struct barepmc_setup {
   // How many bytes are mapped there, or 0 for none. Each page table and each cached user page among
   // them must be plain memory. `read_word` is still asked for whatever the walk refuses.
   size_t direct_map_size;
+  // Private. `barepmc_use_detail` sets it.
+  const void *detail;
 } barepmc_setup;
 
 // What the self-test needs beyond a `barepmc_setup`.
@@ -592,6 +608,12 @@ bool barepmc_self_test_handle_nmi(void);
 
 // As `barepmc_nmi_entry`, for the time of the self-test.
 void barepmc_self_test_nmi_entry(void);
+
+// Lets samples hold the instruction that caused their event, its data and the last branches, where the
+// CPU has PEBS, IBS or last branch records. Call it before `barepmc_init`. It takes about 3 KiB of
+// `memory` for each CPU, which the CPU itself then writes to, in any ring. Only a kernel that calls this
+// links the code.
+void barepmc_use_detail(struct barepmc_setup *setup);
 
 // Makes the setup's line a memory-mapped 16550, in place of `port`. Its registers are mapped uncached
 // at `address`, `stride` bytes apart. If `setup->baud` is not 0, it is set to that rate, and `clock_hz`

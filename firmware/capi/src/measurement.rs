@@ -37,6 +37,16 @@ pub const BAREPMC_EXACT_PERIOD: u32 = 0x2000;
 /// For `barepmc_probe.flags`: copies the top of the stack for the host to unwind, for code without
 /// frame pointers. `depth` is then the bytes to copy, up to 4,096. The default is 1,024.
 pub const BAREPMC_COPY_STACK: u32 = 0x4000;
+/// For `barepmc_probe.flags`: each sample names the instruction that caused its event, or the one that
+/// ran next, as with perf's `:p`. This and the next three need `barepmc_use_detail`, and sampling at
+/// random points. Where the CPU cannot give the detail, the start is refused with the reason.
+pub const BAREPMC_PRECISE: u32 = 0x10_0000;
+/// For `barepmc_probe.flags`: each sample names that instruction and no other, as with perf's `:pp`.
+pub const BAREPMC_EXACT: u32 = 0x20_0000;
+/// For `barepmc_probe.flags`: as `BAREPMC_EXACT`, and with the data's address, source and latency.
+pub const BAREPMC_DATA: u32 = 0x40_0000;
+/// For `barepmc_probe.flags`: each sample holds the last 4 to 32 branches that were taken.
+pub const BAREPMC_LAST_BRANCHES: u32 = 0x80_0000;
 /// For `barepmc_options.flags`: also selects the tasks that a selected task spawns.
 pub const BAREPMC_DESCENDANTS: u32 = 0x1_0000;
 /// For `barepmc_options.flags`: logs the counts of each turn of a selected task.
@@ -123,7 +133,8 @@ impl barepmc_probe {
     unsafe fn for_driver<'a>(&self, position: usize) -> Result<Probe<'a>, Failure> {
         let rings = BAREPMC_KERNEL_ONLY | BAREPMC_USER_ONLY;
         let known = BAREPMC_COUNT | BAREPMC_FLAT | BAREPMC_PER_TASK | BAREPMC_EXACT_PERIOD | rings;
-        abi::check_flags(self.flags, known | BAREPMC_COPY_STACK)?;
+        let detail = BAREPMC_PRECISE | BAREPMC_EXACT | BAREPMC_DATA | BAREPMC_LAST_BRANCHES;
+        abi::check_flags(self.flags, known | BAREPMC_COPY_STACK | detail)?;
         let has = |flag| self.flags & flag == flag;
         let deepest = if has(BAREPMC_COPY_STACK) { 4096 } else { 128 };
         if has(rings) || has(BAREPMC_COUNT) && self.call.is_some() || self.depth > deepest {
@@ -160,6 +171,16 @@ impl barepmc_probe {
         let mut probe = probe.on_cpus(unsafe { abi::array(self.cpus, self.cpu_count) });
         if has(BAREPMC_EXACT_PERIOD) {
             probe = probe.exact_period();
+        }
+        if has(BAREPMC_DATA) {
+            probe = probe.data();
+        } else if has(BAREPMC_EXACT) {
+            probe = probe.exact();
+        } else if has(BAREPMC_PRECISE) {
+            probe = probe.precise();
+        }
+        if has(BAREPMC_LAST_BRANCHES) {
+            probe = probe.branches();
         }
         Ok(if has(BAREPMC_PER_TASK) {
             probe.per_task()

@@ -89,36 +89,38 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NoPmu(cause) => write!(f, "no PMU: {cause}"),
-            Self::NoApic => f.write_str("sampling needs the local APIC; enable it and pass its address to Setup::local_apic"),
-            Self::NoTimer => f.write_str("the kernel has no timer to sample with; give it one with Setup::nmi_timer or Setup::tick_rate"),
-            Self::NoSuchEvent { .. } => f.write_str("this CPU does not have the event; `barepmc list` shows those it has"),
-            Self::NotModelled { .. } => f.write_str("the event is not modelled by the emulated PMU; it needs real hardware"),
-            Self::BadEncoding { .. } => f.write_str("the event sets bits or an MSR that this CPU does not have; check its encoding"),
-            Self::NoCounterFree { .. } => f.write_str("no counter that can count the event is free; ask for fewer events at once"),
-            Self::PeriodTooShort { min, .. } => write!(f, "the period is too short; use {min} or more"),
-            Self::PeriodTooLong { max, .. } => write!(f, "the period is too long; use {max} or less"),
-            Self::NoSuchCpu { cpu } => write!(f, "there is no CPU {cpu}; the kernel must count it in Setup::cpus and call add_cpu on it"),
-            Self::NoSuchTask { id } => write!(f, "there is no task with id {id}; select by name to include tasks that start later"),
-            Self::NoTaskHooks => f.write_str("the kernel does not report its tasks; it needs Setup::tasks and the task hooks"),
-            Self::EventCount => write!(f, "a measurement takes 1 to {MAX_EVENTS} events"),
-            Self::TimeNotAlone => f.write_str("time can only be sampled, and only by itself; measure other events in another run"),
-            Self::Busy => f.write_str("the driver is busy; finish the running measurement first"),
-            Self::NotRunning => f.write_str("no measurement is running; start one first"),
-            Self::NotInitialised => f.write_str("the profiler has no memory; call init first"),
-            Self::AlreadyInitialised => f.write_str("already set up; call init once, and add_cpu once on each CPU"),
-            Self::TooLittleMemory { needed } => write!(f, "too little memory was lent; lend {needed} bytes or more"),
-            Self::Unsupported { .. } => f.write_str("the event needs a pair of counters, or PEBS; choose another, or sample it with :p"),
-            Self::NoDetail { cause, .. } => cause.fmt(f),
-            Self::NoHost => f.write_str("no host started a measurement in time; run `barepmc record` first, or wait longer"),
-            Self::NoSuchProbe => f.write_str("the measurement has no probe at that position; they count from 0"),
-            Self::TaskNotSelected => f.write_str("the event is not counted for that task; make the probe per task, and select the task"),
-            Self::TooManyTaskIds => write!(f, "more than {MAX_TASK_IDS} task ids were given; select by name instead"),
-            Self::ClockTooSlow => f.write_str("tsc_hz is below 10 MHz; give it in hertz, not in kHz or MHz"),
-            Self::BadRequest => f.write_str("the request was incomplete or not understood; send it again"),
-            Self::TimedOut => f.write_str("the line or a CPU did not respond in time; check the cable and the NMI handler"),
-        }
+        // Every number is written as a `u64`, so that a kernel links one routine for them all.
+        let (before, number, after): (_, u64, _) = match *self {
+            Self::NoPmu(cause) => return f.write_str("no PMU: ").and_then(|()| cause.fmt(f)),
+            Self::NoDetail { cause, .. } => return cause.fmt(f),
+            Self::PeriodTooShort { min, .. } => ("the period is too short; use ", min.into(), " or more"),
+            Self::PeriodTooLong { max, .. } => ("the period is too long; use ", max.into(), " or less"),
+            Self::NoSuchCpu { cpu } => ("there is no CPU ", cpu.into(), "; the kernel must count it in Setup::cpus and call add_cpu on it"),
+            Self::NoSuchTask { id } => ("there is no task with id ", id, "; select by name to include tasks that start later"),
+            Self::EventCount => ("a measurement takes 1 to ", MAX_EVENTS as u64, " events"),
+            Self::TooLittleMemory { needed } => ("too little memory was lent; lend ", needed.into(), " bytes or more"),
+            Self::TooManyTaskIds => ("more than ", MAX_TASK_IDS as u64, " task ids were given; select by name instead"),
+            Self::NoApic => return f.write_str("sampling needs the local APIC; enable it and pass its address to Setup::local_apic"),
+            Self::NoTimer => return f.write_str("the kernel has no timer to sample with; give it one with Setup::nmi_timer or Setup::tick_rate"),
+            Self::NoSuchEvent { .. } => return f.write_str("this CPU does not have the event; `barepmc list` shows those it has"),
+            Self::NotModelled { .. } => return f.write_str("the event is not modelled by the emulated PMU; it needs real hardware"),
+            Self::BadEncoding { .. } => return f.write_str("the event sets bits or an MSR that this CPU does not have; check its encoding"),
+            Self::NoCounterFree { .. } => return f.write_str("no counter that can count the event is free; ask for fewer events at once"),
+            Self::NoTaskHooks => return f.write_str("the kernel does not report its tasks; it needs Setup::tasks and the task hooks"),
+            Self::TimeNotAlone => return f.write_str("time can only be sampled, and only by itself; measure other events in another run"),
+            Self::Busy => return f.write_str("the driver is busy; finish the running measurement first"),
+            Self::NotRunning => return f.write_str("no measurement is running; start one first"),
+            Self::NotInitialised => return f.write_str("the profiler has no memory; call init first"),
+            Self::AlreadyInitialised => return f.write_str("already set up; call init once, and add_cpu once on each CPU"),
+            Self::Unsupported { .. } => return f.write_str("the event needs a pair of counters, or PEBS; choose another, or sample it with :p"),
+            Self::NoHost => return f.write_str("no host started a measurement in time; run `barepmc record` first, or wait longer"),
+            Self::NoSuchProbe => return f.write_str("the measurement has no probe at that position; they count from 0"),
+            Self::TaskNotSelected => return f.write_str("the event is not counted for that task; make the probe per task, and select the task"),
+            Self::ClockTooSlow => return f.write_str("tsc_hz is below 10 MHz; give it in hertz, not in kHz or MHz"),
+            Self::BadRequest => return f.write_str("the request was incomplete or not understood; send it again"),
+            Self::TimedOut => return f.write_str("the line or a CPU did not respond in time; check the cable and the NMI handler"),
+        };
+        write!(f, "{before}{number}{after}")
     }
 }
 

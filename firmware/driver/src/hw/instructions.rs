@@ -190,7 +190,9 @@ pub(crate) fn leaf(cpuid: &dyn Cpuid, leaf: u32, subleaf: u32) -> [u32; 4] {
 /// Whether EBX, ECX and EDX of a hypervisor's CPUID leaf spell `signature`. Such leaves start at
 /// 0x4000_0000, outside both of the limits that [`leaf`] checks.
 pub(crate) fn has_signature(cpuid: &dyn Cpuid, leaf: u32, signature: &[u8; 12]) -> bool {
-    cpuid.ask(leaf, 0, 0).map(u32::to_le_bytes)[1..].as_flattened() == signature
+    let [_, words @ ..] = cpuid.ask(leaf, 0, 0);
+    let mut pairs = words.iter().zip(signature.as_chunks().0);
+    pairs.all(|(&word, &letters)| word == u32::from_le_bytes(letters))
 }
 
 /// RDPMC, which reads a counter by its index. Bit 30 of the index chooses the fixed counters.

@@ -43,7 +43,7 @@ pub(crate) struct EventState {
     /// Its count, as of the last read of its counter.
     pub(super) total: u64,
     /// What an empty region counts, and what one adds to a region around it.
-    pub(crate) region_costs: [u64; 2],
+    pub(crate) region_costs: [u32; 2],
     pub(super) encoding: Encoding,
     pub(super) callback: Option<Callback>,
     pub(super) per_task: bool,

@@ -122,7 +122,7 @@ impl Mark {
         let (counts, known) = into.found.insert(([0; _], 0));
         for event in &state.events {
             let index = usize::from(event.index) % MAX_EVENTS;
-            let [own, each_nested] = event.region_costs;
+            let [own, each_nested] = event.region_costs.map(u64::from);
             let cost = own.saturating_add(each_nested.saturating_mul(nested.into()));
             let value = (state.exact_total(event))
                 .and_then(|now| self.count_to(cpu, index, now))
@@ -232,7 +232,9 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
                 };
                 for event in &mut state.events {
                     // A second calibration measures what the first has left.
-                    event.region_costs[kind % 2] += least[usize::from(event.index) % MAX_EVENTS];
+                    let more = least[usize::from(event.index) % MAX_EVENTS].try_into();
+                    let cost = &mut event.region_costs[kind % 2];
+                    *cost = cost.saturating_add(more.unwrap_or(u32::MAX));
                 }
             });
         }

@@ -63,7 +63,7 @@ impl Arena {
         count: usize,
         mut make: impl FnMut(usize) -> T,
     ) -> Option<&'static mut [T]> {
-        let first = self.reserve(count.checked_mul(size_of::<T>())?, align_of::<T>())?;
+        let first = self.reserve(count, size_of::<T>(), align_of::<T>())?;
         // SAFETY: `reserve` gave room for `count` aligned values, which nothing else uses. Each is written
         // before the slice is made.
         unsafe {
@@ -81,7 +81,8 @@ impl Arena {
     }
 
     #[inline(never)] // One copy serves every type.
-    fn reserve(&mut self, bytes: usize, align: usize) -> Option<NonNull<u8>> {
+    fn reserve(&mut self, count: usize, size: usize, align: usize) -> Option<NonNull<u8>> {
+        let bytes = count.checked_mul(size)?;
         let memory = mem::take(&mut self.0);
         let padding = memory.as_ptr().addr().wrapping_neg() & (align - 1);
         let (reserved, rest) = memory.get_mut(padding..)?.split_at_mut_checked(bytes)?;
