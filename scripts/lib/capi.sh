@@ -18,19 +18,30 @@ archive_member() {
     objcopy --wildcard --strip-unneeded-symbol='.L*' "$object"
 }
 
+# compile_library [CARGO OPTION...]
+compile_library() {
+    # Position-independent code that uses no GOT entry links at any address, and into any kernel.
+    scripts/cargo-bare firmware/capi build --profile dist --locked -Zprofile-rustflags --config \
+        'profile.dist.rustflags = ["-Crelocation-model=pie", "-Zplt=yes", "-Zdefault-visibility=hidden"]' "$@"
+}
+
 # Leaves target/firmware/TARGET/dist/libbarepmc.a for both targets.
 make_libraries() {
     local target dir emulation symbols
+    local -A emulations=([x86_64-unknown-none]=elf_x86_64 [i686-none]=elf_i386)
     need objcopy "install binutils"
-    # Position-independent code that uses no GOT entry links at any address, and into any kernel.
-    scripts/cargo-bare firmware/capi build --profile dist --locked -Zprofile-rustflags --config \
-        'profile.dist.rustflags = ["-Crelocation-model=pie", "-Zplt=yes", "-Zdefault-visibility=hidden"]'
-    for target in x86_64-unknown-none i686-none; do
-        dir=target/firmware/$target/dist emulation=elf_x86_64
-        if [[ $target == i686-none ]]; then emulation=elf_i386; fi
+    # LLVM pools all constants of one size, and a linker keeps a pool whole. So the driver's member comes
+    # from a build that lacks the other members, or every kernel would get pieces of the event tables.
+    compile_library --no-default-features
+    for target in "${!emulations[@]}"; do
+        dir=target/firmware/$target/dist
         mapfile -t symbols < <(readelf --wide --syms "$dir/libbarepmc_capi.a" |
-            awk '$5 == "GLOBAL" && $8 ~ /^barepmc_/ && $8 !~ /^barepmc_(spec|self_test|use_detail)/ { print $8 }')
-        archive_member "$dir/libbarepmc_capi.a" "$emulation" "$dir/driver.o" "${symbols[@]}"
+            awk '$5 == "GLOBAL" && $8 ~ /^barepmc_/ { print $8 }')
+        archive_member "$dir/libbarepmc_capi.a" "${emulations[$target]}" "$dir/driver.o" "${symbols[@]}"
+    done
+    compile_library
+    for target in "${!emulations[@]}"; do
+        dir=target/firmware/$target/dist emulation=${emulations[$target]}
         archive_member "$dir/libbarepmc_capi.a" "$emulation" "$dir/specs.o" barepmc_spec
         archive_member "$dir/libbarepmc_capi.a" "$emulation" "$dir/detail.o" barepmc_use_detail
         # The host must find only the driver's own anchors.

@@ -99,6 +99,7 @@ pub extern "C" fn barepmc_raw(select: u64) -> barepmc_event {
 /// The event that `barepmc -e SPEC` would name, such as "l2_rqsts.miss:k" or "r412e". The call that
 /// takes the event reads the string, and reports any mistake. Only a kernel that uses this function
 /// links the parser and the event tables.
+#[cfg(feature = "optional-members")]
 #[unsafe(no_mangle)]
 pub extern "C" fn barepmc_spec(spec: *const c_char) -> barepmc_event {
     // This goes into an archive member of its own, so it must not touch a mutable static.

@@ -2,6 +2,7 @@
 //! `cbindgen.toml` holds its opening: the contract that every `unsafe` block below relies on.
 #![no_std]
 #![allow(non_camel_case_types, reason = "the names are C's")]
+#![cfg_attr(not(feature = "optional-members"), allow(unused))]
 
 mod abi;
 mod console;
@@ -18,6 +19,7 @@ mod own_stacks;
 mod pump;
 mod region;
 mod registers;
+#[cfg(feature = "optional-members")]
 mod self_test;
 mod setup;
 mod setup_lines;

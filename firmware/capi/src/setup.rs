@@ -114,6 +114,7 @@ type Amend = fn(&mut Setup);
 /// CPU has PEBS, IBS or last branch records. Call it before `barepmc_init`. It takes about 3 KiB of
 /// `memory` for each CPU, which the CPU itself then writes to, in any ring. Only a kernel that calls this
 /// links the code.
+#[cfg(feature = "optional-members")]
 #[unsafe(no_mangle)]
 pub extern "C" fn barepmc_use_detail(setup: &mut barepmc_setup) {
     // This goes into an archive member of its own, so it must not touch a mutable static.

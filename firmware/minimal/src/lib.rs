@@ -19,12 +19,17 @@ const SERIAL: Uart16550 = unsafe { Uart16550::at(Uart16550::COM1) };
 
 /// Counts and samples on these families of PMUs, and takes requests.
 pub fn measure(families: &'static [PmuFamily]) {
-    measure_through(families, SERIAL);
+    measure_through(families, SERIAL, |setup| setup);
 }
 
 /// The same without requests.
 pub fn measure_and_transmit(families: &'static [PmuFamily]) {
-    measure_through(families, TransmitOnly(SERIAL));
+    measure_through(families, TransmitOnly(SERIAL), |setup| setup);
+}
+
+/// The same as [`measure`], with PEBS, IBS and the last branch records.
+pub fn measure_in_detail(families: &'static [PmuFamily]) {
+    measure_through(families, SERIAL, Setup::detail);
 }
 
 /// Reports a task, an image and a region.
@@ -34,14 +39,18 @@ pub fn call_hooks() {
     PROFILER.region("region", || ());
 }
 
-fn measure_through(families: &'static [PmuFamily], mut line: impl Line) {
+fn measure_through(
+    families: &'static [PmuFamily],
+    mut line: impl Line,
+    amend: impl Fn(Setup) -> Setup,
+) {
     black_box(nmi as unsafe extern "C" fn());
     let event = black_box(Event::CYCLES);
     // SAFETY: nothing here is run.
     unsafe {
         let _ = black_box(Counters::<1>::open_among(Native, families, &[event]));
         let setup = Setup::for_pmu_families(families).local_apic(0xFEE0_0000);
-        let _ = PROFILER.init(black_box(&mut []), setup);
+        let _ = PROFILER.init(black_box(&mut []), amend(setup));
         let _ = PROFILER.add_cpu();
         let _ = PROFILER.start(&[Probe::sample(event)]);
         PROFILER.pump(&mut line);

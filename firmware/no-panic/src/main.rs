@@ -6,7 +6,7 @@
 use core::{hint::black_box, ops::Range, panic::PanicInfo};
 
 use barepmc::{
-    CpuNumbers, DirectMap, IoApicTimer, Kernel, NmiTimer, Privilege, Profiler, Registers,
+    CpuNumbers, DirectMap, IoApicTimer, Kernel, NmiTimer, Privilege, Profiler, Registers, Setup,
 };
 
 /// Could answer anything, for all that the optimiser knows.
@@ -57,6 +57,8 @@ barepmc::nmi_entry!(nmi, |registers| {
 #[unsafe(no_mangle)]
 extern "C" fn _start() {
     black_box(nmi as unsafe extern "C" fn());
+    // The NMI reaches PEBS, IBS and the last branch records through a vtable, which this brings in.
+    let _ = black_box(Setup::new().detail());
 }
 
 #[panic_handler]

@@ -120,7 +120,9 @@ impl fmt::Display for Error {
             Self::BadRequest => return f.write_str("the request was incomplete or not understood; send it again"),
             Self::TimedOut => return f.write_str("the line or a CPU did not respond in time; check the cable and the NMI handler"),
         };
-        write!(f, "{before}{number}{after}")
+        f.write_str(before)?;
+        write!(f, "{number}")?;
+        f.write_str(after)
     }
 }
 

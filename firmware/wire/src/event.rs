@@ -147,7 +147,7 @@ impl CpuSet {
         for cpu in cpus {
             *set.0.get_mut(cpu / 8)? |= 1 << (cpu % 8);
         }
-        (set != Self::ALL).then_some(set)
+        (!set.is_all()).then_some(set)
     }
 
     /// Whether `cpu` was chosen singly.
@@ -159,6 +159,11 @@ impl CpuSet {
 
     /// Whether `cpu` is in the set.
     pub fn contains(&self, cpu: usize) -> bool {
-        self.names(cpu) || *self == Self::ALL
+        self.names(cpu) || self.is_all()
+    }
+
+    // `==` would link `memcmp`, for which a kernel may have no other use.
+    fn is_all(&self) -> bool {
+        self.0.iter().all(|&bits| bits == 0)
     }
 }

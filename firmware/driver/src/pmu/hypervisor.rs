@@ -21,7 +21,11 @@ pub(super) fn has_invented_brand(cpuid: &dyn Cpuid, info: &PmuInfo) -> bool {
         b"QEMU|Common|Intel |Westmere|AMD EPYC-|AMD EPYC P|AMD Opteron |AMD Phenom(tm) 9|Hygon Dhyana";
     let brand = leaf(cpuid, 0x8000_0002, 0).map(u32::to_le_bytes);
     let mut beginnings = BEGINNINGS.split(|&byte| byte == b'|');
-    info.is_virtual()
-        && info.scheme.is_ok()
-        && beginnings.any(|beginning| brand.as_flattened().starts_with(beginning))
+    let begins = |beginning: &[u8]| {
+        beginning
+            .iter()
+            .zip(brand.as_flattened())
+            .all(|(a, b)| a == b)
+    };
+    info.is_virtual() && info.scheme.is_ok() && beginnings.any(begins)
 }
