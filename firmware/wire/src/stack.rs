@@ -13,8 +13,9 @@ use crate::{Cause, Prediction};
 ///
 /// A sample [in detail](crate::Mode::SampleInDetail) goes on below its innermost `Interrupted`, with
 /// those that it has of: a [`NodeKind::Cause`]; a [`NodeKind::BranchFrom`] and a
-/// [`NodeKind::BranchTo`] for each branch, from the newest; an [`NodeKind::Access`]; and a
-/// [`NodeKind::DataAddress`].
+/// [`NodeKind::BranchTo`] for each branch, from the newest; [`NodeKind::BlockName`]s or a
+/// [`NodeKind::BlockUnknown`]; an [`NodeKind::Access`]; a [`NodeKind::DataAddress`]; and a
+/// [`NodeKind::BlockOffset`].
 ///
 /// An id keeps its meaning for the whole stream, so a definition may arrive after its use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -129,6 +130,14 @@ pub enum NodeKind {
     Access,
     /// The first byte that the load or store touched.
     DataAddress,
+    /// Not an address, but the next bytes of the name of the heap block that was touched, from the low
+    /// byte up and padded with zeros.
+    BlockName,
+    /// How far into that block the access was.
+    BlockOffset,
+    /// The access may have been to a block that the kernel's table had no room for. In place of an
+    /// address: at least how many blocks have found the table full, or 0 if a freed one was forgotten.
+    BlockUnknown,
 }
 
 /// What a CPU was doing, in a sample that was taken from outside.
@@ -189,6 +198,9 @@ impl NodeKind {
             Self::BranchTo => 0x28,
             Self::Access => 0x29,
             Self::DataAddress => 0x2A,
+            Self::BlockName => 0x2B,
+            Self::BlockOffset => 0x2C,
+            Self::BlockUnknown => 0x2D,
         }
     }
 
@@ -209,6 +221,9 @@ impl NodeKind {
             0x28 => Self::BranchTo,
             0x29 => Self::Access,
             0x2A => Self::DataAddress,
+            0x2B => Self::BlockName,
+            0x2C => Self::BlockOffset,
+            0x2D => Self::BlockUnknown,
             0x40..=0x7F => Self::StackWord(kind & 0x3F),
             0x80 => Self::Root(WalkEnd::NotWalked),
             0x81 => Self::Root(WalkEnd::Complete),
