@@ -15,6 +15,7 @@
 #[cfg(test)]
 extern crate std;
 
+mod blocks;
 mod buffer;
 mod check;
 mod console;
@@ -45,7 +46,7 @@ pub use hw::{
 pub use kernel::Kernel;
 pub use percpu::Overflow;
 pub use pmu::{PmuFamily, PmuInfo};
-pub use profiler::{Profiler, RegionCounts, RegionStart, Scope, Total};
+pub use profiler::{HeapBlocks, Profiler, RegionCounts, RegionStart, Scope, Total};
 pub use remote::TransmitOnly;
 pub use session::{Measurement, Probe};
 pub use setup::Setup;

@@ -70,7 +70,6 @@ impl<'a> Nodes<'a> {
     }
 
     /// The low bits of the clock when the sample was taken.
-    #[allow(dead_code, reason = "for heap blocks")]
     pub(crate) fn clock(&self) -> usize {
         self.0.first().map_or(0, |clock| clock.load(Relaxed))
     }

@@ -4,7 +4,7 @@
 use crate::{
     percpu::{Extension, Sampler},
     setup::Setup,
-    stream::{READ_DETAIL, ReadDetail},
+    stream::DetailReader,
     support::Arena,
 };
 
@@ -12,13 +12,19 @@ use crate::{
 pub(super) struct DetailParts {
     /// Takes [`Sampler::bytes_for`] of the lent memory.
     pub(super) lay_out: fn(&mut Arena, &Setup) -> Option<&'static dyn Extension>,
-    pub(super) read: ReadDetail,
+    pub(super) reader: DetailReader,
 }
 
-static PARTS: DetailParts = DetailParts {
-    lay_out: |arena, setup| Some(Sampler::new(arena, setup.cpus, setup.stacks)?),
-    read: READ_DETAIL,
-};
+impl DetailParts {
+    pub(super) const fn new(reader: DetailReader) -> Self {
+        Self {
+            lay_out: |arena, setup| Some(Sampler::new(arena, setup.cpus, setup.stacks)?),
+            reader,
+        }
+    }
+}
+
+static PARTS: DetailParts = DetailParts::new(DetailReader::plain());
 
 impl Setup {
     /// Lets a sample hold the instruction that caused its event, the data that this touched, and the last
@@ -30,7 +36,9 @@ impl Setup {
     /// itself writes to the lent memory, in any ring, so that must be mapped writable for ring 0 even while
     /// user code runs.
     pub const fn detail(mut self) -> Self {
-        self.detail = Some(&PARTS);
+        if self.detail.is_none() {
+            self.detail = Some(&PARTS);
+        }
         self
     }
 

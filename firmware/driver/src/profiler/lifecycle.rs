@@ -95,7 +95,7 @@ impl<K: Kernel, H: Hardware> Profiler<K, H> {
         }
         let (root, controller) = (arena.place::<Root>()?, arena.place::<Controller>()?);
         let (extension, read_detail) = match setup.detail_parts() {
-            Some(parts) => (Some((parts.lay_out)(arena, &setup)?), Some(parts.read)),
+            Some(parts) => (Some((parts.lay_out)(arena, &setup)?), Some(&parts.reader)),
             None => (None, None),
         };
         let spare = arena.remaining().saturating_sub(setup.minimum_bytes());

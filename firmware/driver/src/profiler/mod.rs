@@ -7,10 +7,12 @@
 //! | `detail` | The choice to have PEBS, IBS and the last branch records |
 //! | `lifecycle` | Setting up, adding CPUs, and shutting down |
 //! | `hooks` | Reports of tasks, images and timer ticks |
+//! | `heap` | Reports of the heap's blocks |
 //! | `totals`, `region` | Reading counts from within the kernel |
 
 mod detail;
 mod handle;
+mod heap;
 mod hooks;
 mod lifecycle;
 mod measure;
@@ -19,6 +21,7 @@ mod totals;
 
 pub use self::{
     handle::Profiler,
+    heap::HeapBlocks,
     region::{RegionCounts, RegionStart},
     totals::{Scope, Total},
 };

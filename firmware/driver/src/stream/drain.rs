@@ -12,7 +12,7 @@ use barepmc_wire::{Error, Excerpt, Record, Request, Sample, Source, StackNode, a
 use super::{
     backlog::Backlog,
     describe::{self, Describer},
-    detail::ReadDetail,
+    detail::DetailReader,
     outbox::Outbox,
     pace::Pace,
     stacks::Stacks,
@@ -65,7 +65,7 @@ pub(crate) struct Drain {
     wanted_stacks: heapless::Vec<u32, { Request::MAX_STACKS }, u8>,
     stacks: Stacks,
     /// Present if samples can be in detail.
-    read_detail: Option<ReadDetail>,
+    read_detail: Option<&'static DetailReader>,
     backlog: Backlog,
     pace: Pace,
     describer: Describer,
@@ -90,7 +90,7 @@ impl Drain {
     pub(crate) fn new(
         arena: &mut Arena,
         armor: Armor,
-        read_detail: Option<ReadDetail>,
+        read_detail: Option<&'static DetailReader>,
         now: u64,
     ) -> Option<Self> {
         let seed = (now ^ anchors::code() as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15);
@@ -262,8 +262,8 @@ impl Drain {
             }
             sample.stack = self.stacks.intern(walks, sample.ring() != 0);
             sample
-        } else if let Some(read) = self.read_detail.filter(|_| tag & IN_DETAIL != 0) {
-            let Some(sample) = read(&mut self.stacks, cpu, tag, words) else {
+        } else if let Some(reader) = self.read_detail.filter(|_| tag & IN_DETAIL != 0) {
+            let Some(sample) = (reader.read)(reader, &mut self.stacks, cpu, tag, words) else {
                 return false;
             };
             sample

@@ -5,7 +5,8 @@
 //! them to the line. The other files serve the drain:
 //!
 //! - [`stacks`] gives each distinct call chain a number, so that a sample has a fixed size.
-//! - [`detail`] goes on from a chain with a sample's cause, branches and data.
+//! - [`detail`] goes on from a chain with a sample's cause, branches and data, and [`blocks`] names the
+//!   heap block that held the data.
 //! - [`backlog`] holds samples while the line is busy, and merges equal ones.
 //! - [`pace`] finds how much longer periods must be for the line to keep up.
 //! - [`describe`] makes the records that are not samples.
@@ -13,6 +14,7 @@
 //! The host tool knows the drain's own samples by this module's name, so a rename must be repeated there.
 
 mod backlog;
+mod blocks;
 mod describe;
 mod detail;
 mod drain;
@@ -20,5 +22,5 @@ mod outbox;
 mod pace;
 mod stacks;
 
-pub(crate) use detail::{READ_DETAIL, ReadDetail};
+pub(crate) use detail::DetailReader;
 pub(crate) use drain::{Drain, Progress};

@@ -159,6 +159,14 @@ fn describe(record: &Record, near: u64) -> String {
             node.parent,
             flatten(&Access::unpack(node.address as u32)).trim_start_matches("access")
         ),
+        Record::StackNode(node) if node.kind == NodeKind::BlockName.pack() => format!(
+            "stack id={} parent={} kind=BlockName text=\"{}\"",
+            node.id,
+            node.parent,
+            (node.address.to_le_bytes().split(|&it| it == 0).next())
+                .unwrap_or_default()
+                .escape_ascii()
+        ),
         Record::StackNode(node) => {
             let kind = NodeKind::unpack(node.kind)
                 .map_or_else(|| format!("{:#x}", node.kind), |kind| format!("{kind:?}"));

@@ -26,6 +26,7 @@ impl Holder {
     pub(crate) fn kind(self) -> &'static str {
         match self {
             Self::Variable { .. } => "variable",
+            Self::Heap { .. } => "heap",
             Self::TaskStack { .. } | Self::CpuStack(_) => "stack",
             Self::Page { .. } => "page",
             Self::Unknown => "none",
@@ -46,6 +47,10 @@ impl Profile {
                 let name = format!("{}{owner}", touched.name);
                 return Label::new(&self.catalog, name, Some(binary));
             }
+            Holder::Heap { name } => match &*self.catalog[name] {
+                "" => "[heap]".to_owned(),
+                name => format!("[heap {name}]"),
+            },
             Holder::TaskStack { task, is_user } => {
                 let ring = if is_user { "user " } else { "" };
                 format!("[{ring}stack{}]", self.of_task(task))
@@ -82,6 +87,18 @@ impl Profile {
                 is_element: datum.path != datum.field,
                 field: is_field.then(|| format!("{variable}{}", printable(&datum.field))),
                 start: touch.address.wrapping_sub(into_spot),
+            };
+        }
+        if let Holder::Heap { .. } = touch.holder {
+            return Spot {
+                name: format!(
+                    "{}+{:#x}",
+                    self.holder_label(touch.holder).name,
+                    touch.offset
+                ),
+                is_element: true,
+                field: None,
+                start: touch.address,
             };
         }
         let is_page = matches!(touch.holder, Holder::Page { .. });

@@ -28,6 +28,7 @@ id!(FunctionId, functions, Function);
 id!(SiteId, sites, Site);
 id!(StackId, stacks, Stack);
 id!(VariableId, variables, TouchedVariable);
+id!(BlockNameId, block_names, Rc<str>);
 id!(BranchesId, branch_lists, Rc<[Branch]>);
 
 #[derive(Clone, Default)]
@@ -39,6 +40,7 @@ pub(crate) struct Catalog {
     /// The last branches of samples, each list from the newest.
     pub branch_lists: Vec<Rc<[Branch]>>,
     pub variables: Vec<TouchedVariable>,
+    pub block_names: Vec<Rc<str>>,
 }
 
 impl Catalog {

@@ -1,11 +1,14 @@
-//! The data that samples touched, and what holds it: a variable, a stack or else a page.
+//! The data that samples touched, and what holds it: a stack, a heap block, a variable or else a page.
 
 use barepmc_wire::{Access, DataSource};
 
-use super::{BinaryId, Place, Symbolizer, catalog::VariableId};
+use super::{
+    BinaryId, Place, Symbolizer,
+    catalog::{BlockNameId, VariableId},
+};
 use crate::{
     elf::LinkAddress,
-    recording::{Recording, Sample, SampledAccess},
+    recording::{Recording, Sample, SampledAccess, SampledBlock},
 };
 
 const PAGE: u64 = 4096;
@@ -20,6 +23,10 @@ pub(crate) enum Holder {
         task: u32,
         binary: BinaryId,
         variable: VariableId,
+    },
+    /// All the heap blocks that have one name.
+    Heap {
+        name: BlockNameId,
     },
     TaskStack {
         task: u32,
@@ -56,6 +63,8 @@ pub(crate) struct Touch {
     pub holder: Holder,
     /// What tells the places in one holder apart. For a variable it is the address in its file.
     pub offset: u64,
+    /// As in [`SampledBlock::Unknown`], if the kernel may have lost the name of its block.
+    pub blocks_left_out: Option<u32>,
 }
 
 impl Touch {
@@ -73,6 +82,7 @@ impl Touch {
         address: 0,
         holder: Holder::Unknown,
         offset: 0,
+        blocks_left_out: None,
     };
 
     /// The task in whose address space it lies, or [`SHARED`].
@@ -117,6 +127,10 @@ impl Symbolizer {
             (Holder::CpuStack(sample.cpu), 0)
         } else if access.is_on_stack {
             (Holder::TaskStack { task, is_user }, 0)
+        } else if let Some(SampledBlock::Named { name, offset }) = &sampled.block {
+            // A heap may lie in a variable too. Its blocks are the same memory in every task.
+            let name = self.tables.block_name(name);
+            (Holder::Heap { name }, *offset)
         } else if let Some(found) = self.variable(recording, sample, address, code) {
             found
         } else {
@@ -130,6 +144,10 @@ impl Symbolizer {
             address,
             holder,
             offset,
+            blocks_left_out: match sampled.block {
+                Some(SampledBlock::Unknown { left_out }) if !access.is_on_stack => Some(left_out),
+                _ => None,
+            },
         }
     }
 

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::{
     Binary, BinaryId, Branch, BranchesId, Catalog, Frame, Function, FunctionId, Place, Site,
     SiteId, SiteKind, Stack, StackId,
-    catalog::{Owner, TouchedVariable, VariableId},
+    catalog::{BlockNameId, Owner, TouchedVariable, VariableId},
     locate::Found,
 };
 use crate::{
@@ -27,6 +27,7 @@ pub(super) struct Tables {
     variables: HashMap<(BinaryId, String), VariableId>,
     /// The same by the address of each piece, which is quicker.
     pieces: HashMap<(BinaryId, u64), VariableId>,
+    block_names: HashMap<Rc<str>, BlockNameId>,
     branch_lists: HashMap<Rc<[Branch]>, BranchesId>,
 }
 
@@ -48,6 +49,16 @@ fn push<T>(table: &mut Vec<T>, item: T) -> u32 {
 }
 
 impl Tables {
+    pub fn block_name(&mut self, name: &str) -> BlockNameId {
+        if let Some(&id) = self.block_names.get(name) {
+            return id;
+        }
+        let names = &mut Rc::make_mut(&mut self.catalog).block_names;
+        let id = BlockNameId(push(names, printable(name).into()));
+        self.block_names.insert(name.into(), id);
+        id
+    }
+
     pub fn add_binary(&mut self, name: &str, is_kernel: bool, found: Found) -> BinaryId {
         let plain = printable(if name.is_empty() { "[unnamed]" } else { name });
         let (mut name, mut number) = (plain.to_string(), 1);

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf, rc::Rc};
 use barepmc_wire::{Code, Detail, MAX_DEPTH, Mode, WalkEnd};
 use foldhash::{HashMap, HashSet};
 
-use super::{BinaryId, EventProfile, Profile, SiteId, SiteKind, Stack, shelf::identity};
+use super::{BinaryId, Bucket, EventProfile, Profile, SiteId, SiteKind, Stack, shelf::identity};
 use crate::{
     elf::Elf,
     text::{percent, printable},
@@ -45,6 +45,7 @@ pub(super) fn warnings(profile: &Profile, given: &[Rc<Elf>]) -> Vec<String> {
             ));
         }
         warnings.extend(of_precision(profile, event));
+        warnings.extend(of_heap_blocks(event));
         warnings.extend(profile.overhead_warning(event));
     }
     let printable = |warning: &String| printable(warning).into_owned();
@@ -79,6 +80,31 @@ fn of_precision(profile: &Profile, event: &EventProfile) -> Option<String> {
         format!(
             "{share:.0}% of the samples of {} lie after the instruction that caused them, which \
              the branch records or the code did not show; pass --elf for each program and module",
+            event.name
+        )
+    })
+}
+
+/// Says so if the kernel's table of heap blocks was too small to name all of them.
+fn of_heap_blocks(event: &EventProfile) -> Option<String> {
+    let unnamed = |it: &Bucket| Some((it.weight, event.touch(it)?.blocks_left_out?));
+    let unnamed = event.buckets.iter().filter_map(unnamed);
+    let left_out = unnamed.clone().map(|it| it.1).max()?;
+    let share = percent(unnamed.map(|it| it.0).sum(), event.samples);
+    let (cause, remedy) = match left_out {
+        0 => (
+            "were freed and forgotten before the pump came".into(),
+            "pump more often, or ",
+        ),
+        _ => (
+            format!("found the kernel's table full, as at least {left_out} did"),
+            "",
+        ),
+    };
+    (share >= 0.1).then(|| {
+        format!(
+            "{share:.1}% of the samples of {} may lie in heap blocks that have no name here, since \
+             they {cause}; {remedy}lend more memory to HeapBlocks::init or barepmc_blocks_init",
             event.name
         )
     })

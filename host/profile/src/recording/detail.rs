@@ -5,13 +5,33 @@ use barepmc_wire::{Access, Cause, NodeKind, Prediction};
 use super::{StackId, Stacks};
 
 /// The load or store of a sample.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SampledAccess {
     /// What is known of it.
     pub access: Access,
     /// The first byte that it touched, at run time.
     pub address: Option<u64>,
+    /// What the kernel's table of heap blocks says of that address.
+    pub block: Option<SampledBlock>,
+}
+
+/// The heap block that an access touched.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SampledBlock {
+    /// One that the kernel announced.
+    Named {
+        /// Its name, which others may share.
+        name: String,
+        /// How far into it the access was.
+        offset: u64,
+    },
+    /// Perhaps one that the table had no room for.
+    Unknown {
+        /// At least this many blocks had found it full. With 0, it had only forgotten freed ones.
+        left_out: u32,
+    },
 }
 
 /// A branch that was taken, in run-time addresses.
@@ -37,6 +57,16 @@ impl Stacks {
                 NodeKind::Access => {
                     found.get_or_insert_default().access = Access::unpack(node.address as u32);
                 }
+                NodeKind::BlockOffset => {
+                    let (name, offset) = (self.block_name(stack), node.address);
+                    found.get_or_insert_default().block =
+                        Some(SampledBlock::Named { name, offset });
+                }
+                NodeKind::BlockUnknown => {
+                    let left_out = node.address.try_into().unwrap_or(u32::MAX);
+                    found.get_or_insert_default().block = Some(SampledBlock::Unknown { left_out });
+                }
+                NodeKind::BlockName => {}
                 _ => return (stack, found),
             }
             match node.parent {
@@ -44,6 +74,15 @@ impl Stacks {
                 None => return (stack, found),
             }
         }
+    }
+
+    fn block_name(&self, stack: StackId) -> String {
+        let details = self.walk(stack).take_while(|it| is_detail(it.kind));
+        let words = details.filter(|it| it.kind == NodeKind::BlockName);
+        let mut bytes = Vec::from_iter(words.flat_map(|it| it.address.to_be_bytes()));
+        bytes.retain(|&it| it != 0);
+        bytes.reverse();
+        String::from_utf8_lossy(&bytes).into()
     }
 
     /// What locates the instruction that caused the event.
@@ -82,10 +121,16 @@ pub fn is_detail(kind: NodeKind) -> bool {
             | NodeKind::BranchTo
             | NodeKind::Access
             | NodeKind::DataAddress
+            | NodeKind::BlockName
+            | NodeKind::BlockOffset
+            | NodeKind::BlockUnknown
     )
 }
 
 /// Whether a node of this kind holds packed facts where others hold an address.
 pub(super) fn is_packed(kind: NodeKind) -> bool {
-    kind == NodeKind::Access
+    matches!(
+        kind,
+        NodeKind::Access | NodeKind::BlockName | NodeKind::BlockOffset | NodeKind::BlockUnknown
+    )
 }

@@ -33,7 +33,7 @@ use barepmc_wire::{
 
 pub use capture::Capture;
 pub use counts::{Reading, estimate};
-pub use detail::{SampledAccess, TakenBranch, is_detail};
+pub use detail::{SampledAccess, SampledBlock, TakenBranch, is_detail};
 pub use diagnosis::{Cause, Diagnosis};
 pub use error::Error;
 pub use excerpts::{CodeMatch, Excerpt};
