@@ -20,8 +20,8 @@ use crate::{
     },
 };
 
-/// No straight run of code is taken to be longer than this.
-const LONGEST_RUN: usize = 4096;
+/// No straight run of code is taken to be longer than this. An unrolled hash has over 10 KiB.
+const LONGEST_RUN: usize = 64 << 10;
 
 /// What came of looking at one event's source.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -7,7 +7,7 @@
 
 use barepmc_events::Pmu::*;
 use barepmc_wire::{MAX_BRANCHES, NoDetail, Prediction, Scheme};
-use x86::msr::{IA32_DEBUGCTL, MSR_LASTBRANCH_TOS, MSR_LBR_SELECT};
+use x86::msr::{IA32_DEBUGCTL, MSR_LBR_SELECT};
 
 use super::changes::{Changes, WHOLE};
 use crate::{
@@ -22,6 +22,8 @@ const FREEZE_ON_PMI: u64 = 1 << 11;
 const FROZEN: u64 = 1 << 58;
 /// In whichever register holds a branch's flags.
 const MISPREDICTED: u64 = 1 << 63;
+/// The index of the newest record. The `x86` crate gives this name to the Pentium 4's register.
+const MSR_LASTBRANCH_TOS: u32 = 0x1C9;
 /// The flags of formats 5 and 7.
 const MSR_LBR_INFO_0: u32 = 0xDC0;
 
