@@ -32,6 +32,16 @@ impl Pmu {
         triggered.fold(0, |all, counter| all | counter.global_bit)
     }
 
+    /// Has those of the `counters` that owe a record wait for their next event instead.
+    pub(crate) fn cancel_records(&mut self, counters: u64) {
+        let cancelled = self.triggered_counters() & counters;
+        for counter in &mut self.counters {
+            if counter.global_bit & cancelled != 0 {
+                counter.assist = Assist::Armed;
+            }
+        }
+    }
+
     /// Writes the records that counters owe, as caused by `op`.
     pub(crate) fn write_records(
         &mut self,

@@ -319,6 +319,7 @@ impl Pmu {
                     1
                 };
                 self.pebs_enable = only_bits(value, allowed)?;
+                self.cancel_records(!value);
                 self.choose_slow_loads();
             }
             DebugStore if (value << 16) as i64 >> 16 != value as i64 => {

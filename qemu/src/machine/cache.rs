@@ -68,7 +68,7 @@ impl Hierarchy {
     }
 
     /// A load or a store. Only its first byte counts.
-    #[inline]
+    #[inline(always)]
     pub fn access(&mut self, address: u64, snoop: Snoop, mut note: impl FnMut(Event)) -> Served {
         let line = address >> LINE_BITS;
         if snoop != Snoop::Unchanged {

@@ -1,13 +1,14 @@
 //! Keeps the CPUs' caches coherent, so that lines which they share cause misses.
 //!
 //! The caches go by virtual address, which says nothing about sharing. So each CPU also has a table
-//! of the physical lines that it used last, as large as its level 2 cache, which the others snoop.
+//! of the physical lines that it fetched last, as large as its level 2 cache, which the others snoop.
 //! Two threads that race for a line can at worst give one access the wrong source.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-const LINES: usize = 4096;
+const SETS: usize = 1024;
+const WAYS: usize = 4;
 const LINE_BYTES: u64 = 64;
 
 // An entry is the line's address, with its state in the low bits. An unused one is 0.
@@ -27,8 +28,27 @@ pub enum Snoop {
     Modified,
 }
 
+#[derive(Default)]
+struct Set {
+    entries: [AtomicU64; WAYS],
+    /// How many lines it has been given. Each replaces the oldest.
+    fills: AtomicUsize,
+}
+
+impl Set {
+    /// The entry of `line`, with its state.
+    fn find(&self, line: u64) -> Option<(&AtomicU64, u64)> {
+        let mut states = self.entries.iter().map(|it| (it, it.load(Relaxed) ^ line));
+        states.find(|(_, state)| matches!(*state, SHARED | MODIFIED | INVALID))
+    }
+
+    fn oldest(&self) -> &AtomicU64 {
+        &self.entries[self.fills.fetch_add(1, Relaxed) % WAYS]
+    }
+}
+
 pub struct Coherence<const CPUS: usize> {
-    tables: [OnceLock<Box<[AtomicU64; LINES]>>; CPUS],
+    tables: [OnceLock<Box<[Set]>>; CPUS],
     /// No CPU from this one on has a table.
     end: AtomicUsize,
 }
@@ -45,27 +65,29 @@ impl<const CPUS: usize> Coherence<CPUS> {
     #[inline]
     pub fn claim(&self, cpu: usize, address: u64, is_store: bool) -> Snoop {
         let line = address & !(LINE_BYTES - 1);
-        let slot = (line / LINE_BYTES) as usize % LINES;
+        let set = (line / LINE_BYTES) as usize % SETS;
         let own = &self.tables[cpu].get_or_init(|| {
             self.end.fetch_max(cpu + 1, Relaxed);
-            Box::new([const { AtomicU64::new(0) }; LINES])
-        })[slot];
-        let mut snoop = match own.load(Relaxed) ^ line {
-            MODIFIED => return Snoop::Unchanged,
-            SHARED if !is_store => return Snoop::Unchanged,
-            INVALID => Snoop::WrittenBack,
-            _ => Snoop::Unchanged,
+            (0..SETS).map(|_| Set::default()).collect()
+        })[set];
+        let (own, mut snoop) = match own.find(line) {
+            Some((_, MODIFIED)) => return Snoop::Unchanged,
+            Some((_, SHARED)) if !is_store => return Snoop::Unchanged,
+            Some((entry, SHARED)) => (entry, Snoop::Unchanged),
+            Some((entry, _)) => (entry, Snoop::WrittenBack),
+            None => (own.oldest(), Snoop::Unchanged),
         };
         let (mine, theirs) = match is_store {
             true => (MODIFIED, INVALID),
             false => (SHARED, SHARED),
         };
         for other in (0..self.end.load(Relaxed)).filter(|&other| other != cpu) {
-            let Some(table) = self.tables[other].get() else {
+            let Some((entry, _)) = self.tables[other].get().and_then(|it| it[set].find(line))
+            else {
                 continue;
             };
             let demote = |entry| matches!(entry ^ line, SHARED | MODIFIED).then_some(line | theirs);
-            if table[slot].fetch_update(Relaxed, Relaxed, demote) == Ok(line | MODIFIED) {
+            if entry.fetch_update(Relaxed, Relaxed, demote) == Ok(line | MODIFIED) {
                 snoop = Snoop::Modified;
             }
         }
@@ -94,8 +116,13 @@ mod tests {
             (2, 0x1010, load, WrittenBack),
             (1, 0x1008, store, Unchanged),
             (0, 0x1000, store, Modified),
-            // The line leaves the writer's cache for one that takes its place.
-            (0, 0x1000 + 256 * 1024, load, Unchanged),
+            // The line leaves the writer's cache for the fourth that shares its set.
+            (0, 0x1_1000, load, Unchanged),
+            (0, 0x2_1000, load, Unchanged),
+            (0, 0x3_1000, load, Unchanged),
+            (2, 0x1010, load, Modified),
+            (0, 0x1000, store, Unchanged),
+            (0, 0x4_1000, load, Unchanged),
             (1, 0x1008, load, WrittenBack),
         ]
         .into_iter()

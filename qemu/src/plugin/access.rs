@@ -5,6 +5,7 @@
 //! RDPMC, which QEMU refuses, is skipped, and [`split`] has it start a block.
 
 use super::apic::Apic;
+use super::clock::{Clock, Word};
 use super::cpu::Cpu;
 use super::data::CoherentCaches;
 use super::guest::{INTERRUPT_FLAG, Register::*, VM86_FLAG};
@@ -192,9 +193,13 @@ impl Cpu {
 
     /// Gets the probes that the counters' events need, and warns of events that stay at 0.
     fn serve_programmed_events(&mut self) {
-        let mut probes = self.probes.with(self.serve_precise_sampling());
+        let leased = self.serve_precise_sampling();
+        self.lease(leased);
+        let mut probes = Probes::default();
         for (index, counter) in self.pmu.counters.iter().enumerate() {
-            if let Some(event) = counter.event {
+            if self.pmu.model.is_load_latency(counter.select) {
+                // Its probes are leased.
+            } else if let Some(event) = counter.event {
                 probes = probes.with(Probes::needed_for(event));
                 if counter.select & INTERRUPT != 0 {
                     probes = probes.with(Probes::REWIND);
@@ -203,7 +208,6 @@ impl Cpu {
                 .iter()
                 .any(|&ring| self.pmu.is_running(index, ring))
                 && !is_placeholder(self.pmu.model.family, counter.select)
-                && !self.pmu.model.is_load_latency(counter.select)
             {
                 warn_once(format!(
                     "event select {:#x} is not modelled on counter {index} of {}, which will not advance",
@@ -229,7 +233,7 @@ impl Cpu {
             probes = probes.with(Probes::BRANCHES);
         }
         if pmu.ibs.is_enabled() || pmu.latency_counters() != 0 {
-            probes = probes.with(Probes::needed_for(Event::L2Misses));
+            probes = probes.with(Probes::needed_for(Event::LoadL2Misses));
             self.coherent_caches.get_or_insert_with(CoherentCaches::new);
         } else {
             self.coherent_caches = None;
@@ -252,12 +256,19 @@ impl Cpu {
         probes
     }
 
+    /// Adds probes for good, and starts to use those and any that it has just leased.
     pub fn need_probes(&mut self, probes: Probes) {
-        if probes != self.probes {
-            self.masked = self.guest.get(Flags) & INTERRUPT_FLAG == 0;
-            self.trail.cancel();
-            self.probes = probes;
+        if !self.kept_probes.has(probes) {
+            self.kept_probes = self.kept_probes.with(probes);
             probes.request();
+        }
+        let all = self.probes.with(probes).with(self.lease.probes);
+        if all != self.probes {
+            self.probes = all;
+            self.masked = self.guest.get(Flags) & INTERRUPT_FLAG == 0;
+            // No branch is under way, but probes that have since been removed may have left one.
+            self.trail.cancel();
+            Clock::with(self.index, |clock| clock.take(Word::Branch));
         }
     }
 

@@ -12,6 +12,7 @@ use super::apic::Apic;
 use super::clock::Clock;
 use super::data::CoherentCaches;
 use super::guest::{Guest, Register};
+use super::lease::Lease;
 use super::outside::Watch;
 use super::precise::Running;
 use super::probes::Probes;
@@ -110,6 +111,9 @@ pub struct Cpu {
     /// Held while the PMU samples data addresses.
     pub coherent_caches: Option<CoherentCaches>,
     /// The probes that this CPU's events have needed so far.
+    pub kept_probes: Probes,
+    pub lease: Lease,
+    /// Those, and the ones that it has leased.
     pub probes: Probes,
     pub ring: Ring,
     /// Whether the interrupt flag is clear. Exact only with [`Probes::INTERRUPT_FLAG`].
@@ -183,6 +187,8 @@ pub extern "C" fn create(index: u32, _: UserData) {
         running: Running::default(),
         stops: Vec::new(),
         coherent_caches: None,
+        kept_probes: Probes::default(),
+        lease: Lease::default(),
         probes: Probes::default(),
         ring: Ring::Kernel,
         masked: true,
@@ -210,6 +216,10 @@ pub extern "C" fn create(index: u32, _: UserData) {
     if options().is_outside() {
         Clock::with(index, |clock| clock.set_alarm(0));
     }
+}
+
+pub fn is_multiprocessor() -> bool {
+    SLOTS[1].get().is_some()
 }
 
 pub fn all_totals() -> Vec<Totals> {
@@ -259,6 +269,7 @@ impl Cpu {
     /// Tells the PMU of all events so far. The alarm must be set again afterwards.
     pub fn settle(&mut self) {
         self.notice_reset();
+        self.review_lease();
         // A fault can take back an instruction that was already settled.
         let instructions = self.retired().saturating_sub(self.settled);
         self.settled += instructions;
@@ -304,6 +315,10 @@ impl Cpu {
         let mut limits = self.pmu.headroom(self.ring);
         for &(event, left) in &self.stops {
             limits[event] = limits[event].min(left);
+        }
+        if let Some(expiry) = self.lease.expiry {
+            let left = expiry.saturating_sub(self.retired());
+            limits[Event::Instructions] = limits[Event::Instructions].min(left);
         }
         let mut is_near_overflow = false;
         for event in BRANCH_EVENTS {
@@ -360,6 +375,7 @@ impl Cpu {
             self.exclusion = Exclusion::default();
             self.rewind = Rewind::default();
             self.coherent_caches = None;
+            self.lease(Probes::default());
             (self.nmi_sent, self.nmi, self.vmrun) = (false, None, None);
         }
     }

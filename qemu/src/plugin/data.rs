@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::MAX_CPUS;
-use super::cpu::Cpu;
+use super::cpu::{Cpu, is_multiprocessor};
 use super::probes::Probes;
 use super::qemu::{MemoryInfo, qemu_plugin_get_hwaddr, qemu_plugin_hwaddr_phys_addr};
 use super::tagged::Tagged;
@@ -39,29 +39,38 @@ pub fn physical_address(info: MemoryInfo, address: u64) -> Option<u64> {
 
 impl Cpu {
     /// Call from the callback of a load or a store. Returns how it was served, if it counts.
-    #[inline]
+    #[inline(always)]
     pub fn access_memory(&mut self, kind: Event, info: MemoryInfo, address: u64) -> Option<Served> {
-        // A CPU that counts nothing still takes lines from those that do.
-        let snoop = match SAMPLERS.load(Relaxed) {
-            0 => Snoop::Unchanged,
-            _ => self.snoop(kind, info, address),
-        };
-        if !self.is_probing(Probes::DATA) {
-            return None;
+        if SAMPLERS.load(Relaxed) != 0 || self.probes.has(Probes::SOURCES) {
+            return self.access_in_detail(kind, info, address);
         }
-        self.tally.note(kind);
-        self.tally.note(Event::DataAccesses);
-        let note = |event| self.tally.note(event);
-        let served = self.memory.access(Tagged(address).address(), snoop, note);
+        self.access_caches(kind, address, Snoop::Unchanged)
+    }
+
+    /// Apart, so that counting pays for none of it.
+    #[inline(never)]
+    fn access_in_detail(&mut self, kind: Event, info: MemoryInfo, address: u64) -> Option<Served> {
+        // A CPU that counts nothing still takes lines from those that do.
+        let is_coherent = SAMPLERS.load(Relaxed) != 0 && is_multiprocessor();
+        let physical = is_coherent.then(|| physical_address(info, address));
+        let snoop = physical.flatten().map_or(Snoop::Unchanged, |physical| {
+            COHERENCE.claim(self.index as usize, physical, kind == Event::Stores)
+        });
+        let served = self.access_caches(kind, address, snoop)?;
         if self.probes.has(Probes::SOURCES) {
             note_sources(kind, served, |event| self.tally.note(event));
         }
         Some(served)
     }
 
-    fn snoop(&self, kind: Event, info: MemoryInfo, address: u64) -> Snoop {
-        physical_address(info, address).map_or(Snoop::Unchanged, |physical| {
-            COHERENCE.claim(self.index as usize, physical, kind == Event::Stores)
-        })
+    #[inline(always)]
+    fn access_caches(&mut self, kind: Event, address: u64, snoop: Snoop) -> Option<Served> {
+        if !self.is_probing(Probes::DATA) {
+            return None;
+        }
+        self.tally.note(kind);
+        self.tally.note(Event::DataAccesses);
+        let note = |event| self.tally.note(event);
+        Some(self.memory.access(Tagged(address).address(), snoop, note))
     }
 }

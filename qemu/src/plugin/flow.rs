@@ -195,7 +195,9 @@ impl Cpu {
             self.notice_failed_vmrun(address);
         }
         let branch = Clock::with(self.index, |clock| clock.take(Word::Branch));
-        if from_hardware || !self.take_back_faulting_instruction(address, exceptions) {
+        let is_between_instructions =
+            from_hardware || !self.take_back_faulting_instruction(address, exceptions);
+        if is_between_instructions {
             self.apply_reply();
             self.resolve_branch(branch, Tagged(address));
         } else {
@@ -210,7 +212,10 @@ impl Cpu {
             && !self.is_intercepted(Intercept::Nmi)
             && std::mem::take(&mut self.nmi_sent);
         self.settle();
-        self.sample_interrupted(address);
+        // After an instruction that faults or traps, the next to run is the handler's first.
+        if is_between_instructions {
+            self.sample_interrupted(address);
+        }
         if self.watch.is_some() {
             self.finish_return();
         }

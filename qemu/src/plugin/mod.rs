@@ -9,6 +9,7 @@ mod data;
 mod extended_apic;
 mod flow;
 mod guest;
+mod lease;
 mod outside;
 mod precise;
 mod probes;

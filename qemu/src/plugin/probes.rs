@@ -1,6 +1,7 @@
 //! Optional instrumentation, added to translated code once some CPU programs an event that needs it.
 //!
-//! Probes are never removed, so a run flushes its translations at most once for each.
+//! The probes of counters are never removed, so a run flushes its translations at most once for each.
+//! Those of precise sampling are [leased](super::lease).
 
 use std::sync::atomic::{AtomicU16, Ordering::SeqCst};
 
@@ -11,6 +12,7 @@ use crate::Event;
 pub struct Probes(u16);
 
 static WANTED: AtomicU16 = AtomicU16::new(0);
+static LEASED: AtomicU16 = AtomicU16::new(0);
 static INSTALLED: AtomicU16 = AtomicU16::new(0);
 
 impl Probes {
@@ -74,6 +76,24 @@ impl Probes {
         }
     }
 
+    /// Asks for these probes until [`Probes::end_leases`].
+    pub fn lease(self) {
+        LEASED.fetch_or(self.0, SeqCst);
+        if !Self::installed().has(self) {
+            super::retranslate();
+        }
+    }
+
+    pub fn leased() -> Self {
+        Self(LEASED.load(SeqCst))
+    }
+
+    pub fn end_leases() {
+        if LEASED.swap(0, SeqCst) & !WANTED.load(SeqCst) != 0 {
+            super::retranslate();
+        }
+    }
+
     /// Adds these probes at once. Call before the first translation.
     pub fn install_first(self) {
         WANTED.fetch_or(self.0, SeqCst);
@@ -82,6 +102,6 @@ impl Probes {
 
     /// Call when no CPU runs and no translation exists.
     pub fn install_requested() {
-        INSTALLED.store(WANTED.load(SeqCst), SeqCst);
+        INSTALLED.store(WANTED.load(SeqCst) | LEASED.load(SeqCst), SeqCst);
     }
 }

@@ -84,7 +84,7 @@ impl Cpu {
                 host_cr3: self.guest.get(Cr3),
             });
             self.pmu.set_svm_mode(SvmMode::Guest);
-            self.need_probes(self.probes.with(Probes::STARTS));
+            self.need_probes(Probes::STARTS);
         }
         self.leave_context();
     }
