@@ -99,6 +99,75 @@ fn a_sample_lands_in_the_function_that_caused_it_and_changes_no_count() {
     }
 }
 
+/// The guest's awkward loops, with the instructions in a round of each.
+const AWKWARD: [(&str, u64); 6] = [
+    ("reading", 4),
+    ("device", 5),
+    ("restarted", 7),
+    ("trapping", 4),
+    ("sysenter", 8),
+    ("repeated", 8),
+];
+
+#[test]
+fn pebs_records_each_instruction_in_its_turn_and_needs_its_memory() {
+    for (cpu, qemu) in [
+        ("core2", ""),
+        ("atom", "-icount shift=0"),
+        ("corei7 --smp 2 --schedule turns", ""),
+    ] {
+        let qemu = format!("{qemu} -append precise");
+        let run = boot_bare(&Sandbox::new(), &format!("--cpu {cpu}"), &qemu);
+        let run = run
+            .exits(FAULT_EXIT_STATUS)
+            .says("PEBS access to 0x90000028");
+        // One instruction in eleven, for 55 rounds.
+        for (name, length) in AWKWARD {
+            let [records, places] = ["records", "places"].map(|it| format!("{name}-{it}"));
+            // A record names the next instruction, and a DIV that restarts follows two.
+            let different = length - u64::from(name == "restarted");
+            assert_printed(&run, &[(&records, 5 * length), (&places, different)]);
+        }
+        assert_printed(
+            &run,
+            &[
+                ("misc-enable", 0x880),
+                ("right-branches", 3),
+                ("while-probes-go", 20_000_000),
+                ("later-records", 10),
+            ],
+        );
+    }
+    boot_bare(&Sandbox::new(), "--cpu kvm-intel", "-append precise")
+        .exits(FAULT_EXIT_STATUS)
+        .says("no such register");
+}
+
+#[test]
+fn ibs_tags_every_instruction_and_obeys_its_apic_entry_in_both_modes() {
+    for options in ["--cpu zen", "--cpu zen --smp 2 --schedule turns"] {
+        let run = boot_bare(&Sandbox::new(), options, "-append precise").exits(1);
+        assert_printed(
+            &run,
+            &[
+                ("entries", 4),
+                ("entry-at-reset", 0x1_0000),
+                ("samples-masked", 0),
+                ("entry", 0x400),
+                ("entry-x2apic", 0x400),
+                ("samples-x2apic-masked", 0),
+            ],
+        );
+        // Of 64 to 67 cycles, the handler's last two instructions take two, and the skid one or none.
+        for name in ["samples-xapic", "samples-x2apic"] {
+            assert_near(name, printed(&run, name) as f64, 6000.0 / 63.5, 3.0);
+        }
+        for (name, length) in &AWKWARD[..4] {
+            assert_printed(&run, &[(&format!("{name}-places"), *length)]);
+        }
+    }
+}
+
 #[test]
 fn cpus_that_share_a_thread_wait_for_a_lock_alike_on_every_run() {
     let runs = [

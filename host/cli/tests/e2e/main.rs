@@ -18,6 +18,7 @@ mod installed;
 mod json;
 mod kvm;
 mod linux;
+mod linux_precise;
 mod list;
 mod machines;
 mod nested;

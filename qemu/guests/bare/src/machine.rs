@@ -1,6 +1,7 @@
 //! Start-up, descriptor tables, MSRs, the local APIC and the debug console.
 
 use core::arch::{asm, global_asm};
+use core::ffi::{CStr, c_char};
 use core::fmt;
 
 pub const APIC: usize = 0xFEE0_0000;
@@ -36,12 +37,28 @@ global_asm!(
     "2: mov al, 0xFF",
     "out 0x21, al",
     "out 0xA1, al",
+    "push ebx",
     "call {main}",
     idt = sym IDT,
     main = sym crate::main,
 );
 
 static mut IDT: [u64; 64] = [0; 64];
+
+/// The start of what a Multiboot loader passes.
+#[repr(C)]
+pub struct BootInformation {
+    _before: [u32; 4],
+    command_line: *const c_char,
+}
+
+impl BootInformation {
+    pub fn ends_with(&self, word: &str) -> bool {
+        // SAFETY: QEMU always passes a command line, which is a C string.
+        let line = unsafe { CStr::from_ptr(self.command_line) };
+        line.to_bytes().ends_with(word.as_bytes())
+    }
+}
 
 /// Routes `vector` to `handler`, which must end in IRET.
 pub fn set_gate(vector: usize, handler: unsafe extern "C" fn()) {

@@ -1,6 +1,6 @@
 //! Measures known workloads on counter 0, and prints `=NAME VALUE` lines on the debug console.
 //! Its last act is a write that faults on every model. With more than two CPUs it runs only
-//! [`contention`].
+//! [`contention`], and with the argument `precise` only [`precise`].
 
 #![no_std]
 #![no_main]
@@ -8,6 +8,7 @@
 mod contention;
 mod hypervisor;
 mod machine;
+mod precise;
 mod skid;
 mod workloads;
 
@@ -16,7 +17,7 @@ use core::arch::x86::{__cpuid, __cpuid_count};
 use core::fmt::{Display, Write};
 use core::sync::atomic::Ordering::Relaxed;
 
-use machine::{Console, rdmsr, set_gate, write_apic, wrmsr};
+use machine::{BootInformation, Console, rdmsr, set_gate, write_apic, wrmsr};
 use workloads::*;
 
 const USER: u64 = 1 << 16;
@@ -163,7 +164,7 @@ fn take_nmis(counter: Counter) {
     }
 }
 
-extern "C" fn main() -> ! {
+extern "C" fn main(boot: &BootInformation) -> ! {
     const SYSENTER_CS: u32 = 0x174;
     const GLOBAL_STATUS: u32 = 0x38E;
     set_gate(0, on_divide_error);
@@ -186,6 +187,13 @@ extern "C" fn main() -> ! {
     };
     let counter = Counter { select, value };
     COUNTER_MSR.store(value, Relaxed);
+    if boot.ends_with("precise") {
+        match amd {
+            true => precise::sample_with_ibs(),
+            false => precise::sample_with_pebs(counter),
+        }
+        machine::exit(0);
+    }
 
     print("signature", __cpuid(1).eax);
     print("last-leaf", __cpuid_count(0x4000_0100, 0).eax);
