@@ -4,6 +4,7 @@ mod console;
 mod counting;
 mod cpus;
 mod definitions;
+mod detail;
 mod detection;
 mod excerpts;
 mod hypervisor;

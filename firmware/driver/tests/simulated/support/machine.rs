@@ -397,7 +397,7 @@ impl Handle {
 
     fn mapped(&self, register: NonNull<u32>) -> u32 {
         let offset = register.addr().get() - APIC_PAGE;
-        assert!(offset < 0x400 && !self.machine().core().x2apic);
+        assert!(offset < 0x540 && !self.machine().core().x2apic);
         0x800 + offset as u32 / 16
     }
 }

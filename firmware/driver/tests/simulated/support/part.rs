@@ -15,6 +15,8 @@ pub struct Part {
     leaves: BTreeMap<(u32, u32), [u32; 4]>,
     /// Each register's value, and the bits that it keeps.
     registers: BTreeMap<u32, (u64, u64)>,
+    /// A register whose set bits, when written, clear those of a second one.
+    clears: Option<(u32, u32)>,
 }
 
 impl Part {
@@ -108,6 +110,16 @@ impl Part {
         self
     }
 
+    pub fn clearing(mut self, written: u32, cleared: u32) -> Self {
+        self.clears = Some((written, cleared));
+        self
+    }
+
+    /// Whether the script has this register.
+    pub fn has(&self, msr: u32) -> bool {
+        self.registers.contains_key(&msr)
+    }
+
     pub fn defect(mut self, defect: Defect) -> Self {
         self.pmu = self.pmu.map(|pmu| pmu.with_defect(defect));
         self
@@ -143,6 +155,9 @@ impl Part {
     }
 
     pub fn write(&mut self, msr: u32, value: u64) {
+        if let Some((_, cleared)) = self.clears.filter(|it| it.0 == msr) {
+            return self.write(cleared, self.read(cleared) & !value);
+        }
         match (self.registers.get_mut(&msr), &mut self.pmu) {
             (Some((held, kept)), _) => *held = value & *kept,
             (None, Some(pmu)) => pmu
