@@ -43,7 +43,8 @@ make_libraries() {
     for target in "${!emulations[@]}"; do
         dir=target/firmware/$target/dist emulation=${emulations[$target]}
         archive_member "$dir/libbarepmc_capi.a" "$emulation" "$dir/specs.o" barepmc_spec
-        archive_member "$dir/libbarepmc_capi.a" "$emulation" "$dir/detail.o" barepmc_use_detail
+        archive_member "$dir/libbarepmc_capi.a" "$emulation" "$dir/detail.o" \
+            barepmc_{use_detail,use_heap_blocks,blocks_init,block_allocated,block_freed}
         # The host must find only the driver's own anchors.
         objcopy --redefine-sym=barepmc_{code_anchor=detail_code,data_anchor=detail_data} "$dir/detail.o"
         archive_member "$dir/libbarepmc_capi.a" "$emulation" "$dir/self_test.o" \

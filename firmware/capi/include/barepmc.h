@@ -420,7 +420,7 @@ typedef struct barepmc_setup {
   // How many bytes are mapped there, or 0 for none. Each page table and each cached user page among
   // them must be plain memory. `read_word` is still asked for whatever the walk refuses.
   size_t direct_map_size;
-  // Private. `barepmc_use_detail` sets it.
+  // Private. `barepmc_use_detail` or `barepmc_use_heap_blocks` sets it.
   const void *detail;
 } barepmc_setup;
 
@@ -667,6 +667,24 @@ barepmc_status barepmc_read_task(size_t event,
                                  barepmc_task task,
                                  struct barepmc_total *total,
                                  struct barepmc_error *error);
+
+// As `barepmc_use_detail`, and a sample's data also gets the name of the heap block that held it. Only a
+// kernel that calls this links the code.
+void barepmc_use_heap_blocks(struct barepmc_setup *setup);
+
+// Lends the memory for the table of heap blocks, for good: up to 116 bytes on x86_64, and 80 on i686,
+// for each block that can be in use at once. It may come before `barepmc_init`. Until this call, reports
+// of blocks do nothing. It returns false if there is a table already, or if the memory holds no block.
+bool barepmc_blocks_init(void *memory, size_t size);
+
+// Reports that the `size` bytes at `start` are now a block. `name` is not copied, and must stay in place
+// even after the block is freed. It replaces any block with the same `start`. Any CPU may call this,
+// under any lock, but not in an NMI.
+void barepmc_block_allocated(void *start, size_t size, const char *name);
+
+// Reports the end of the block at `start`, before its memory can be handed out again. Any other address
+// is ignored.
+void barepmc_block_freed(void *start);
 
 #ifdef __cplusplus
 }  // extern "C"

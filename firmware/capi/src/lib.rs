@@ -25,6 +25,8 @@ mod setup;
 mod setup_lines;
 mod start_up;
 mod totals;
+#[cfg(feature = "optional-members")]
+mod tracked_blocks;
 
 /// The driver does not panic. If it did, the kernel's handler for invalid opcodes would say where.
 #[panic_handler]

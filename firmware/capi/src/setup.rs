@@ -103,12 +103,12 @@ pub struct barepmc_setup {
     /// How many bytes are mapped there, or 0 for none. Each page table and each cached user page among
     /// them must be plain memory. `read_word` is still asked for whatever the walk refuses.
     pub direct_map_size: usize,
-    /// Private. `barepmc_use_detail` sets it.
+    /// Private. `barepmc_use_detail` or `barepmc_use_heap_blocks` sets it.
     pub detail: *const c_void,
 }
 
 /// Changes the driver's setup, in a way that only some kernels are to link.
-type Amend = fn(&mut Setup);
+pub(crate) type Amend = fn(&mut Setup);
 
 /// Lets samples hold the instruction that caused their event, its data and the last branches, where the
 /// CPU has PEBS, IBS or last branch records. Call it before `barepmc_init`. It takes about 3 KiB of
@@ -119,7 +119,9 @@ type Amend = fn(&mut Setup);
 pub extern "C" fn barepmc_use_detail(setup: &mut barepmc_setup) {
     // This goes into an archive member of its own, so it must not touch a mutable static.
     let amend: Amend = |setup| *setup = setup.detail();
-    setup.detail = amend as *const c_void;
+    if setup.detail.is_null() {
+        setup.detail = amend as *const c_void;
+    }
 }
 
 impl barepmc_setup {
@@ -165,7 +167,7 @@ impl barepmc_setup {
         if self.flags & BAREPMC_TEXT_SAFE != 0 {
             setup = setup.text_safe();
         }
-        // SAFETY: the field is null, or else `barepmc_use_detail` stored an `Amend`.
+        // SAFETY: the field is null, or else this library stored an `Amend`.
         if let Some(amend) = unsafe { mem::transmute::<*const c_void, Option<Amend>>(self.detail) }
         {
             amend(&mut setup);

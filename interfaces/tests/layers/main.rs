@@ -32,7 +32,7 @@ const C_LIBRARY: &[&str] = &[
     "error abi registers",
     "setup event line own_stacks",
     "kernel",
-    "console counters cpu_numbers heap hooks measurement nmi pump region self_test setup_lines start_up totals",
+    "console counters cpu_numbers hooks measurement nmi pump region self_test setup_lines start_up totals tracked_blocks",
 ];
 const DEMO: &[&str] = &[
     "multiboot options memory arch",

@@ -1,10 +1,6 @@
-//! The blocks that are in use, found by their start or by any address in them, each in constant time.
-//!
-//! A block's *order* is the least n for which it has at most 2^n bytes. Memory is cut into *cells* of
-//! 2^n bytes for each order, and a block is filed under the cell of its start. A block that holds an
-//! address is then filed under that address's cell, or the one before it.
+//! The blocks that are in use, found in constant time by their start or by their [cell](super::cells).
 
-use super::block::Block;
+use super::{block::Block, cells};
 use crate::support::{Arena, power_of_two_within};
 
 /// A slot's place in the table. One beyond the table ends a chain.
@@ -28,17 +24,6 @@ pub(super) struct LiveBlocks {
     slots: &'static mut [Slot],
     buckets: &'static mut [[Index; 2]],
     free: Index,
-    /// Bit n is set once there has been a block of order n.
-    orders: usize,
-}
-
-fn order_of(block: &Block) -> u32 {
-    (usize::BITS - block.size.saturating_sub(1).leading_zeros()).min(usize::BITS - 1)
-}
-
-/// Equal cells of two orders have different keys.
-fn cell_key(cell: usize, order: u32) -> usize {
-    cell.wrapping_mul(usize::BITS as usize) | order as usize
 }
 
 impl LiveBlocks {
@@ -56,19 +41,17 @@ impl LiveBlocks {
             slots: arena.slice(blocks, slot)?,
             buckets: arena.slice(power_of_two_within(blocks), |_| [NONE; 2])?,
             free: 0,
-            orders: 0,
         })
     }
 
     fn bucket(&self, key: usize) -> usize {
-        let hash = (key as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32;
-        hash as usize & self.buckets.len().wrapping_sub(1)
+        cells::bucket(key, self.buckets.len())
     }
 
     fn bucket_of(&self, block: &Block, by: By) -> usize {
         self.bucket(match by {
             By::Start => block.start,
-            By::Cell => cell_key(block.start >> order_of(block), order_of(block)),
+            By::Cell => cells::key_of(block),
         })
     }
 
@@ -87,7 +70,6 @@ impl LiveBlocks {
             let head = self.buckets.get_mut(bucket)?.get_mut(by)?;
             *slot.next.get_mut(by)? = core::mem::replace(head, index);
         }
-        self.orders |= 1 << order_of(&block);
         Some(())
     }
 
@@ -109,16 +91,8 @@ impl LiveBlocks {
         Some(block)
     }
 
-    /// The smallest of those that held `address` at the time `then`.
-    pub(super) fn holder(&self, address: usize, then: u64) -> Option<&Block> {
-        let orders = (0..usize::BITS).filter(|order| self.orders >> order & 1 != 0);
-        let keys = orders.flat_map(|order| {
-            [0, 1].map(|back| cell_key((address >> order).wrapping_sub(back), order))
-        });
-        let near = keys.flat_map(|key| self.chain(self.bucket(key), By::Cell));
-        let holders = near
-            .map(|it| &it.1.block)
-            .filter(|it| it.held(address, then));
-        holders.min_by_key(|it| it.size)
+    /// All the blocks that have this key, and some others.
+    pub(super) fn with_key(&self, key: usize) -> impl Iterator<Item = &Block> {
+        self.chain(self.bucket(key), By::Cell).map(|it| &it.1.block)
     }
 }

@@ -4,6 +4,7 @@
 //! sample, and puts the answer among that sample's nodes. So only blocks that were hit use the line.
 
 mod block;
+mod cells;
 mod freed;
 mod live;
 mod shared;

@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use super::{block::Block, freed::FreedBlocks, live::LiveBlocks};
+use super::{block::Block, cells::Orders, freed::FreedBlocks, live::LiveBlocks};
 use crate::support::Arena;
 
 /// The answer of [`BlockTable::holder`].
@@ -18,12 +18,17 @@ pub(crate) enum Holder {
 pub(crate) struct BlockTable {
     live: LiveBlocks,
     freed: FreedBlocks,
+    orders: Orders,
     /// From the lowest to the highest address of all blocks. Most other addresses need no search.
     span: Range<usize>,
     /// How many blocks have found the table full, and when the first did.
     left_out: usize,
     first_left_out: u64,
 }
+
+// The figures that the documentation gives.
+const _: () =
+    assert!(BlockTable::bytes_for(1024) / 1024 <= if usize::BITS == 64 { 116 } else { 80 });
 
 impl BlockTable {
     pub(crate) const fn bytes_for(blocks: usize) -> usize {
@@ -34,6 +39,7 @@ impl BlockTable {
         Some(Self {
             live: LiveBlocks::new(arena, blocks)?,
             freed: FreedBlocks::new(arena, blocks)?,
+            orders: Orders::default(),
             span: Range {
                 start: usize::MAX,
                 end: 0,
@@ -46,6 +52,7 @@ impl BlockTable {
     /// Adds a block, in place of any that has its start.
     pub(crate) fn allocate(&mut self, block: Block) {
         self.free(block.start, block.allocated);
+        self.orders.add(&block);
         let end = block.start.saturating_add(block.size);
         self.span = self.span.start.min(block.start)..self.span.end.max(end);
         if self.live.insert(block).is_none() {
@@ -65,11 +72,16 @@ impl BlockTable {
         if !self.span.contains(&address) {
             return Holder::None;
         }
-        let (live, freed) = (
-            self.live.holder(address, then),
-            self.freed.holder(address, then),
-        );
-        match live.into_iter().chain(freed).min_by_key(|it| it.size) {
+        let with_key = |key| {
+            self.live
+                .with_key(key)
+                .chain(self.freed.with_key(key, then))
+        };
+        let near = self.orders.keys_near(address).flat_map(with_key);
+        match near
+            .filter(|it| it.held(address, then))
+            .min_by_key(|it| it.size)
+        {
             Some(block) => Holder::Block(*block),
             None if self.first_left_out <= then => Holder::Unknown {
                 left_out: self.left_out,

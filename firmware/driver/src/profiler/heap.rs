@@ -47,7 +47,7 @@ impl<H: Hardware + Sync> HeapBlocks<H> {
         Self { hardware, parts }
     }
 
-    /// Takes the memory for its table, for good: up to 104 bytes on x86_64, and 64 on i686, for each
+    /// Takes the memory for its table, for good: up to 116 bytes on x86_64, and 80 on i686, for each
     /// block that can be in use at once. It remembers as many that were freed, for the samples that wait
     /// for the pump. It returns false if it has memory already, or if this holds no block.
     ///

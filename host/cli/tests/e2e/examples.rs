@@ -28,7 +28,7 @@ fn library(arch: &str) -> PathBuf {
 }
 
 /// A sandbox with `kernel` in it, made by the C example's Makefile with these settings.
-fn make(arch: &str, settings: &[&str]) -> Sandbox {
+pub fn make(arch: &str, settings: &[&str]) -> Sandbox {
     let sandbox = Sandbox::new();
     let mut make = sandbox.program("make");
     make.arg("-C").arg(root().join("firmware/examples/c"));

@@ -12,6 +12,7 @@ mod examples;
 mod exports;
 mod exports_of_demo;
 mod guests;
+mod heap;
 mod image;
 mod inputs;
 mod installed;
