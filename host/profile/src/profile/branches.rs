@@ -51,6 +51,12 @@ pub(crate) struct Branch {
 /// A branch whose ends have no names yet.
 pub(super) type Unnamed = (TakenBranch, BranchKind);
 
+/// Whether a function is the driver's, or by its name the kernel's way into the driver's handler.
+fn may_handle_nmis(name: &str) -> bool {
+    let mut words = name.split(|it: char| !it.is_ascii_alphabetic());
+    Owner::of(name) == Owner::Driver || words.any(|word| word.eq_ignore_ascii_case("nmi"))
+}
+
 impl Space<'_> {
     /// The last branches of the code that was `interrupted`, from the newest. A processor that does
     /// not freeze them also logs the way into the NMI, and any logs the way out of the one before.
@@ -58,20 +64,25 @@ impl Space<'_> {
         let logged = logged.into_iter().filter(|it| it.from != 0 && it.to != 0);
         let mut branches = Vec::from_iter(logged.map(|it| (it, self.kind_of(&it))));
         let is_entry = |it: &Unnamed| it.0.from == interrupted && it.1 == BranchKind::Trap;
-        let is_in_driver = |it: &Unnamed| self.is_in_driver(it.0.to);
+        let is_in_handler = |address| {
+            let function = self.function_at(address);
+            function.is_some_and(|it| may_handle_nmis(&demangle(&it.symbol.name)))
+        };
         if let Some(entry) = branches.iter().position(is_entry) {
             branches.drain(..=entry);
-        } else if branches.first().is_some_and(is_in_driver) && !self.is_in_driver(interrupted) {
+        } else if branches.first().is_some_and(|it| is_in_handler(it.0.to))
+            && !is_in_handler(interrupted)
+        {
             // The handler's own branches have pushed out even its entry.
             branches.clear();
         }
         let is_exit = |&at: &usize| {
-            let mut handler = branches[at + 1..]
+            let mut handler = branches[at..]
                 .iter()
                 .take_while(|it| it.1 != BranchKind::Trap);
             branches[at].1 == BranchKind::TrapReturn
                 && self.is_iret(branches[at].0.from)
-                && handler.any(|it| self.is_in_driver(it.0.from))
+                && handler.any(|it| is_in_handler(it.0.from) || self.has_driver_inlined(it.0.from))
         };
         if let Some(exit) = (0..branches.len()).find(is_exit) {
             branches.truncate(exit);
@@ -79,10 +90,11 @@ impl Space<'_> {
         branches
     }
 
-    fn is_in_driver(&self, address: u64) -> bool {
+    fn has_driver_inlined(&self, address: u64) -> bool {
         self.function_at(address).is_some_and(|function| {
-            let name = &function.symbol.name;
-            name.contains("barepmc") && Owner::of(&demangle(name)) == Owner::Driver
+            let frames = function.elf.frames(function.place.link_address(address));
+            let mut names = frames.into_iter().filter_map(|it| it.name);
+            names.any(|name| Owner::of(&name) == Owner::Driver)
         })
     }
 

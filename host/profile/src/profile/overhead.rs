@@ -52,6 +52,7 @@ impl Owner {
             "barepmc_measure",
             "barepmc_code_anchor",
         ];
+        let is_of_slice = function.starts_with("<[") && !function.contains(" as ");
         if is_of_drain(function) {
             Self::Drain
         } else if OWN_CRATES.contains(&root) || is_c_interface {
@@ -59,7 +60,10 @@ impl Owner {
                 true => Self::User,
                 false => Self::Driver,
             }
-        } else if LIBRARIES.contains(&root) || function.starts_with('<') && root.contains('>') {
+        } else if LIBRARIES.contains(&root)
+            || is_of_slice
+            || function.starts_with('<') && root.contains('>')
+        {
             Self::Library
         } else {
             Self::User
@@ -168,6 +172,7 @@ mod tests {
             ("<os::Board as barepmc::Kernel>::cpu", User),
             ("<u8 as core::ops::Add>::add", Library),
             ("<[u8]>::len", Library),
+            ("<[os::Task]>::get::<usize>", Library),
             ("memcpy", Library),
         ] {
             assert_eq!(Owner::of(name), owner, "{name}");

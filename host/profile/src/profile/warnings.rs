@@ -78,8 +78,9 @@ fn of_precision(profile: &Profile, event: &EventProfile) -> Option<String> {
     let share = percent(inexact, event.samples);
     (share >= 1.0).then(|| {
         format!(
-            "{share:.0}% of the samples of {} lie after the instruction that caused them, which \
-             the branch records or the code did not show; pass --elf for each program and module",
+            "{share:.0}% of the samples of {} lie after the instruction that caused them, since \
+             the branch records did not lead to it or its code is unknown; if it lies in a program \
+             or module, pass that with --elf",
             event.name
         )
     })

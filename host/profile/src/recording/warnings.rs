@@ -80,10 +80,15 @@ impl Recording {
             );
         }
         if self.refused_records != 0 {
+            // Millions of data addresses fill the memory with no fault of the kernel's.
+            let remedy = match self.remarks.iter().any(|it| it.cause == Cause::OverLimit) {
+                true => "",
+                false => "; check that the kernel does not overwrite the profiler's memory",
+            };
             warn(
                 Cause::Damaged,
                 format!(
-                    "{} made no sense or went past a limit, so the result may be incomplete; check that the kernel does not overwrite the profiler's memory",
+                    "{} made no sense or went past a limit, so the result may be incomplete{remedy}",
                     plural(self.refused_records, "record")
                 ),
             );

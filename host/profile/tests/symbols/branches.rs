@@ -126,6 +126,9 @@ fn the_way_into_an_nmi_and_out_of_the_last_is_left_out() {
     let profile = sampled(&built, "loop_back", &log);
     assert_eq!(rows(&profile), ["conditional leaf leaf 200"]);
 
+    let just_the_iret = sampled(&built, "loop_back", &[LOOP, way_out[0]]);
+    assert_eq!(rows(&just_the_iret), ["conditional leaf leaf 100"]);
+
     let mut report = Report::default();
     report.branches = true;
     let text = text_of(|out| write_text(&profile, &report, out));

@@ -56,7 +56,9 @@ fn equal_user_addresses_in_two_tasks_are_different_data() {
     for (serial, name, weight) in [(1, "first", 100), (2, "second", 10)] {
         stream.cpu = serial as u16;
         stream.spawn(serial, 0, name);
-        stream.map("app", offset + 0x1_0000, offset + 0x20_0000).ring = 3;
+        stream
+            .map("app", offset + 0x1_0000, offset + 0x20_0000)
+            .ring = 3;
         stream.touch(&[code], store(), variable, 7 * weight);
         stream.touch(&[code], store(), heap, 4 * weight);
         stream.touch(&[code], on_stack, 0x7fff_0000, 3 * weight);
@@ -215,6 +217,7 @@ fn more_addresses_than_fit_in_memory_are_counted_as_lost() {
     assert!((1000..10_000).contains(&cut.weight()), "{}", cut.weight());
     assert_eq!(cut.weight() + cut.lost(), 20_000);
     let warnings = format!("{:?}", cut.warnings());
+    assert!(!warnings.contains("overwrite"), "{warnings}");
     assert!(warnings.contains("limit of 1 MiB of memory"), "{warnings}");
 }
 

@@ -129,7 +129,7 @@ impl Streams {
 
     fn limit_remarks(&self) -> impl Iterator<Item = Diagnosis> {
         let memory = self.budget.exceeded.then(|| format!(
-            "the recording needs more than the limit of {} MiB of memory, so part of it is left out; load a shorter time range",
+            "the recording needs more than the limit of {} MiB of memory, so part of it is left out; load a shorter time range, or record with a longer period",
             self.options.memory_limit >> 20));
         let streams = (self.refused_frames != 0).then(|| format!(
             "the file has more than {MAX_STREAMS} streams, so {} frames of later ones are left out; split the file", self.refused_frames));
