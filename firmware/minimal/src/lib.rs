@@ -5,8 +5,8 @@
 use core::{hint::black_box, panic::PanicInfo};
 
 use barepmc::{
-    Counters, Event, Image, Line, Native, PmuFamily, Probe, Profiler, Setup, Task, TransmitOnly,
-    Uart16550,
+    Counters, Event, HeapBlocks, Image, Line, Native, PmuFamily, Probe, Profiler, Setup, Task,
+    TransmitOnly, Uart16550,
 };
 
 static PROFILER: Profiler<()> = Profiler::new(());
@@ -30,6 +30,16 @@ pub fn measure_and_transmit(families: &'static [PmuFamily]) {
 /// The same as [`measure`], with PEBS, IBS and the last branch records.
 pub fn measure_in_detail(families: &'static [PmuFamily]) {
     measure_through(families, SERIAL, Setup::detail);
+}
+
+/// The same as [`measure_in_detail`], with a block of the heap.
+pub fn measure_with_heap(families: &'static [PmuFamily]) {
+    static BLOCKS: HeapBlocks = HeapBlocks::new();
+    // SAFETY: nothing here is run.
+    unsafe { BLOCKS.init(black_box(&mut [])) };
+    BLOCKS.allocated(0, 1, "block");
+    BLOCKS.freed(0);
+    measure_through(families, SERIAL, |setup| setup.heap_blocks(&BLOCKS));
 }
 
 /// Reports a task, an image and a region.

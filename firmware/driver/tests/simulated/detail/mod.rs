@@ -1,5 +1,6 @@
 //! Samples in detail, on registers that behave as the manuals say. Nothing here uses the emulated PMU.
 
+mod blocks;
 mod branches;
 mod hardware;
 mod ibs;

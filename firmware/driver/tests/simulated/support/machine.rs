@@ -75,7 +75,7 @@ pub struct Machine {
     current: Cell<usize>,
     scheduled: RefCell<Option<(u64, Action)>>,
     memory: RefCell<Vec<u8>>,
-    handle: Handle,
+    pub handle: Handle,
 }
 
 /// The machine as the driver sees it.

@@ -25,6 +25,7 @@ pub fn is_excerpt(block: &Block) -> bool {
     let page = block.place.split(':').next().unwrap();
     let file = match (page, block.language.as_str()) {
         ("docs/smp.md", "c") => "smp/profiler.c",
+        ("docs/data.md", "c") => "c/heap.c",
         ("docs/limine.md", "rust") => "limine/src/main.rs",
         ("docs/bootloader.md", "rust") => "bootloader/src/executor.rs",
         ("docs/uefi.md", "rust") => "uefi/src/main.rs",
