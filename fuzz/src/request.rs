@@ -1,13 +1,13 @@
 //! Any requests, sent to the real driver on a model of a PMU. No register access may fault, what
 //! the kernel sends must add up, and it must still obey afterwards.
 
-use std::{collections::VecDeque, mem::MaybeUninit, ptr::NonNull, sync::Mutex};
+use std::{collections::VecDeque, mem::MaybeUninit, ops::Range, ptr::NonNull, sync::Mutex};
 
 use barepmc::{Hardware, Kernel, Line, Profiler, Registers, Setup, Task};
 use barepmc_profile::internal::{decode::Item, recording::Capture};
-use barepmc_vpmu::{Event, MODELS, Pmu, Ring};
+use barepmc_vpmu::{DataAccess, Event, Level, MODELS, Operation, Pmu, Ring};
 use barepmc_wire::{
-    Code, EventConfig, Mode, Record, Request, Start,
+    Code, Detail, EventConfig, Mode, Record, Request, Start,
     armor::Armor,
     frame::{self, Header},
 };
@@ -16,6 +16,7 @@ use crate::{byte, bytes, sealed};
 
 const APIC_PAGE: usize = 0xFEE0_0000;
 const LVT_COUNTERS: usize = APIC_PAGE + 0x340;
+const FIRST_EXTENDED_LVT: usize = APIC_PAGE + 0x500;
 const REGISTERS: Registers = Registers {
     frame_pointer: 0,
     instruction_pointer: 0x1000,
@@ -55,14 +56,17 @@ unsafe impl Hardware for &Machine {
     unsafe fn read_mmio(&self, register: NonNull<u32>) -> u32 {
         match register.addr().get() {
             LVT_COUNTERS => self.pmu.lock().unwrap().lvtpc(),
+            FIRST_EXTENDED_LVT => self.pmu.lock().unwrap().extended_lvt(0),
             version if version == APIC_PAGE + 0x30 => 0x0005_0014,
             _ => 0,
         }
     }
 
     unsafe fn write_mmio(&self, register: NonNull<u32>, value: u32) {
-        if register.addr().get() == LVT_COUNTERS {
-            self.pmu.lock().unwrap().set_lvtpc(value);
+        match register.addr().get() {
+            LVT_COUNTERS => self.pmu.lock().unwrap().set_lvtpc(value),
+            FIRST_EXTENDED_LVT => self.pmu.lock().unwrap().set_extended_lvt(0, value),
+            _ => {}
         }
     }
 
@@ -79,6 +83,29 @@ unsafe impl Hardware for &Machine {
     }
 
     unsafe fn enable_interrupts(&self) {}
+}
+
+/// The memory that the kernel lent, outside which PEBS may not be made to write.
+struct Lent(Range<u64>);
+
+impl Lent {
+    fn place(&self, address: u64, size: usize) -> *mut u8 {
+        assert!(self.0.start <= address && address + size as u64 <= self.0.end);
+        std::ptr::with_exposed_provenance_mut(address as usize)
+    }
+}
+
+impl barepmc_vpmu::Memory for Lent {
+    fn read(&mut self, address: u64) -> Option<u64> {
+        // SAFETY: the bytes lie in the lent memory, where the driver has written its debug store.
+        Some(unsafe { self.place(address, 8).cast::<u64>().read_unaligned() })
+    }
+
+    fn write(&mut self, address: u64, bytes: &[u8]) -> Option<()> {
+        // SAFETY: as above, and the driver is not running.
+        unsafe { (self.place(address, bytes.len())).copy_from(bytes.as_ptr(), bytes.len()) };
+        Some(())
+    }
 }
 
 struct OneCpu;
@@ -131,11 +158,14 @@ pub fn check(mut input: &[u8]) {
         ticks: Mutex::new(1 << 30),
     };
     let setup = Setup::new()
+        .detail()
         .tasks(4)
         .local_apic(APIC_PAGE)
         .tick_rate(1000)
         .tsc_hz(1_000_000_000);
     let mut memory = vec![MaybeUninit::uninit(); setup.minimum_bytes()];
+    let start = memory.as_ptr().addr() as u64;
+    let mut lent = Lent(start..start + memory.len() as u64);
     // Declared after `memory`, and so dropped before it.
     let profiler = Profiler::with_hardware(OneCpu, &machine);
     // SAFETY: the hardware is a model, and only `profiler` uses the memory, which outlives it.
@@ -193,6 +223,20 @@ pub fn check(mut input: &[u8]) {
                     read_every_ms: byte(input).into(),
                 };
                 host.ask(&Request::Start(start), header, armor);
+            }
+            6 if step & 8 != 0 => {
+                // Loads that miss, one at a time, as PEBS and IBS need them.
+                for number in 0..u64::from(byte(input)) << 3 {
+                    let mut load = Operation::new(0x1000, 0x1004);
+                    load.load = Some(DataAccess::new(number << 6, Level::Memory));
+                    let mut pmu = machine.pmu.lock().unwrap();
+                    pmu.retire(&load, Ring::Kernel, &mut lent).unwrap();
+                    let interrupt = pmu.take_interrupt();
+                    drop(pmu);
+                    if interrupt.is_some() {
+                        let _ = profiler.handle_nmi(&REGISTERS);
+                    }
+                }
             }
             _ => {
                 let events = u64::from(byte(input)) << 10;
@@ -258,12 +302,13 @@ fn event(input: &mut &[u8]) -> EventConfig {
         .fold(0, |select, &byte| select << 8 | u64::from(byte));
     EventConfig {
         select,
-        mode: if flags & 4 != 0 {
-            Mode::Count
-        } else if flags & 16 != 0 {
-            Mode::SampleAtRandom
-        } else {
-            Mode::Sample
+        mode: match flags & (4 | 16) {
+            0 => Mode::Sample,
+            4 => Mode::Count,
+            16 => Mode::SampleAtRandom,
+            _ => Mode::SampleInDetail(Detail {
+                bits: byte(input) & 0x1F,
+            }),
         },
         per_task: flags & 8 != 0,
         adaptive: flags & 16 != 0,

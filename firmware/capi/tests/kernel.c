@@ -256,6 +256,28 @@ static void buffer_then_dump(void)
     OK(barepmc_finish(NULL));
 }
 
+// A table that fills no cache, and whose every line is read in turn.
+volatile unsigned char big_table[1 << 20];
+
+static void in_detail(void)
+{
+    barepmc_setup setup = usual();
+    setup.port = 0x3F8, setup.baud = 115200, setup.flags = BAREPMC_TRANSMIT_ONLY;
+    barepmc_probe probe = {.event = barepmc_portable(BAREPMC_DC_MISSES), .period = 1000, .flags = BAREPMC_DATA};
+    set_up(&setup);
+    CHECK(barepmc_start(&probe, 1, NULL, &error) == BAREPMC_NO_DETAIL && holds(error.message, "barepmc_use_detail"));
+    OK(barepmc_shut_down(NULL));
+
+    barepmc_use_detail(&setup);
+    set_up(&setup);
+    probe.flags = BAREPMC_EXACT | BAREPMC_COUNT;
+    CHECK(barepmc_start(&probe, 1, NULL, &error) == BAREPMC_NO_DETAIL && error.event == 0);
+    probe.flags = BAREPMC_DATA | BAREPMC_LAST_BRANCHES;
+    OK(barepmc_start(&probe, 1, NULL, NULL));
+    for (size_t at = 0; at < 8 * sizeof big_table; at += 64) (void)big_table[at % sizeof big_table];
+    OK(barepmc_finish(NULL));
+}
+
 static void on_invalid_opcode(void)
 {
     barepmc_finish_after_panic();
@@ -504,6 +526,7 @@ void kernel_main(const char *command_line)
 {
     if (holds(command_line, "part=calls")) counters(), refusals(), measurements(), stack_depths(), swapped_gs();
     if (holds(command_line, "part=dump")) buffer_then_dump();
+    if (holds(command_line, "part=detail")) in_detail();
     if (holds(command_line, "part=panic")) die_on_debugcon();
     if (holds(command_line, "part=tick")) own_timer();
     if (holds(command_line, "part=rtc")) rtc_timer();

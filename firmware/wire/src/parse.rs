@@ -8,7 +8,7 @@ use core::array;
 
 use serde::Deserialize;
 
-use crate::{Code, CpuSet, EventConfig, Mode, Request, Start, Transition};
+use crate::{Code, CoreKind, CpuSet, Detail, EventConfig, Mode, Request, Start, Transition};
 
 /// The request at the start of `bytes`, or `None` if it is cut short or not known.
 #[inline(never)] // Its caller would otherwise keep each field of each kind of request apart.
@@ -37,18 +37,20 @@ pub(crate) fn request(bytes: &[u8]) -> Option<Request> {
 struct Fields<'a>(Option<&'a [u8]>);
 
 impl<'a> Fields<'a> {
-    /// The next field, or `stand_in` if it is bad.
-    fn next_or<T: Deserialize<'a>>(&mut self, stand_in: T) -> T {
+    /// The next field, or the default if it is bad. There is one copy of this for each type.
+    #[inline(never)]
+    fn next<T: Deserialize<'a> + Default>(&mut self) -> T {
         let taken = self.0.and_then(|it| postcard::take_from_bytes(it).ok());
         let value;
         (value, self.0) = taken.unzip();
-        value.unwrap_or(stand_in)
+        value.unwrap_or_default()
     }
 
-    /// The next field. There is one copy of this for each type.
-    #[inline(never)]
-    fn next<T: Deserialize<'a> + Default>(&mut self) -> T {
-        self.next_or(T::default())
+    /// The number of a variant, of which there are `count`.
+    fn variant(&mut self, count: u32) -> u32 {
+        let number = self.next();
+        self.0 = self.0.filter(|_| number < count);
+        number
     }
 
     fn list<T, const N: usize>(&mut self, item: fn(&mut Self) -> T) -> heapless::Vec<T, N, u8> {
@@ -71,16 +73,30 @@ impl<'a> Fields<'a> {
     fn event(&mut self) -> EventConfig {
         EventConfig {
             name: self.next(),
-            code: self.next_or(Code::Raw),
+            code: match self.variant(3) {
+                0 => Code::Time,
+                1 => Code::Portable(self.next()),
+                _ => Code::Raw,
+            },
             select: self.next(),
             extra_msr: self.next(),
             extra_value: self.next(),
             counters: self.next(),
-            core: self.next(),
+            core: match self.variant(3) {
+                0 => CoreKind::Uniform,
+                1 => CoreKind::Big,
+                _ => CoreKind::Small,
+            },
             cpus: CpuSet(array::from_fn(|_| self.next())),
             kernel: self.next(),
             user: self.next(),
-            mode: self.next_or(Mode::Count),
+            mode: match self.variant(5) {
+                0 => Mode::Count,
+                1 => Mode::Sample,
+                2 => Mode::Call,
+                3 => Mode::SampleAtRandom,
+                _ => Mode::SampleInDetail(Detail { bits: self.next() }),
+            },
             period: self.next(),
             adaptive: self.next(),
             depth: self.next(),

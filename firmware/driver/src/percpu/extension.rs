@@ -60,7 +60,7 @@ pub(crate) trait Extension: Sync {
     fn has_overflowed(&self, this: &dyn Machine, cpu: &Cpu) -> bool;
 }
 
-/// The current CPU, as an [`Extension`] sees it. All but the last of these methods are those of
+/// The current CPU, as an [`Extension`] sees it. All but the last two of these methods are those of
 /// [`Hardware`](crate::Hardware) and [`Kernel`](crate::Kernel), with the same demands and promises.
 pub(crate) trait Machine {
     fn ticks(&self) -> u64;
@@ -72,6 +72,8 @@ pub(crate) trait Machine {
     fn read_word(&self, address: usize, privilege: Privilege) -> Option<usize>;
     fn user_registers(&self) -> Option<Registers>;
 
+    /// Notes a cause that a hook has found, whose NMI may yet come.
+    fn expect_nmi(&self);
     /// Takes a sample with no detail, and returns the number of events until the next.
     fn take_plain_sample(&self, event: &mut EventState, skid: u64, at: Option<&Registers>) -> u32;
 }

@@ -70,6 +70,10 @@ impl<K: Kernel, H: Hardware> Machine for ThisCpu<'_, K, H> {
         self.kernel.user_registers()
     }
 
+    fn expect_nmi(&self) {
+        self.expect_nmis(1);
+    }
+
     fn take_plain_sample(&self, event: &mut EventState, skid: u64, at: Option<&Registers>) -> u32 {
         self.take_sample_by_call(event, skid, at)
     }

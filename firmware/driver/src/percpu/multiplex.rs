@@ -53,7 +53,9 @@ impl<K: Kernel, H: Hardware> ThisCpu<'_, K, H> {
                 return Err(event.index);
             }
         }
-        state.cycles = state.cycles.filter(|it| allocation.add(&it.0, CYCLES));
+        if matches!(&state.cycles, Some((cycles, _)) if !allocation.add(cycles, CYCLES)) {
+            state.cycles = None;
+        }
         let (first, mut left_out) = (state.next_turn.max(sampled), None);
         for position in (first..state.events.len()).chain(sampled..first) {
             if let Some(event) = state.events.get_mut(position) {
@@ -65,7 +67,8 @@ impl<K: Kernel, H: Hardware> ThisCpu<'_, K, H> {
         state.next_turn = left_out.unwrap_or(first);
         // SAFETY: the caller's promise. The encodings were made for this CPU, which alone uses its state.
         unsafe { (state.group).claim(hardware, &identity.info, &allocation, true) };
-        state.set_sampled(sampled);
+        state.sampled = sampled.min(state.group.counters.len());
+        state.plain = state.sampled;
         (0..state.group.counters.len()).for_each(|position| state.resume(hardware, position));
         self.cpu.armed.store(state.group.plan_nmi(sampled), Relaxed);
         if sampled != 0 {
@@ -77,7 +80,7 @@ impl<K: Kernel, H: Hardware> ThisCpu<'_, K, H> {
 
     pub(super) fn release_counters(&self, state: &mut CpuState) {
         self.cpu.armed.store(0, Relaxed);
-        state.set_sampled(0);
+        (state.sampled, state.plain) = (0, 0);
         state.group.release(self.hardware);
     }
 }

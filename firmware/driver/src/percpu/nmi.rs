@@ -88,17 +88,19 @@ impl<K: Kernel, H: Hardware> ThisCpu<'_, K, H> {
         }
         // Most measurements sample one event, which is quicker to reach without a loop.
         let mut overflows = 0;
-        if let Some((event, counter, skid)) = state.find_quick_overflow(hardware) {
+        if let Some((event, counter, skid)) = state.find_overflow(hardware, 0) {
             let until_next = self.take_sample(event, skid, Some(registers), now);
             // The load comes last, so that it discards what a counter that was not frozen has counted.
             counter.arm(hardware, until_next);
             overflows += 1;
         }
-        if state.has_other_events {
+        if state.plain > 1 {
             core::hint::cold_path();
             overflows += self.take_overflows(state, 1, Some(registers));
         }
-        if overflows != 0 && self.cpu.count_nmi() >= state.next_upkeep {
+        if overflows == 0 {
+            overflows = self.take_overflows_in_detail(state, registers, now);
+        } else if self.cpu.count_nmi() >= state.next_upkeep {
             self.upkeep(state, registers, now);
         }
         state.group.set_frozen_in_nmi(hardware, false);
@@ -111,12 +113,13 @@ impl<K: Kernel, H: Hardware> ThisCpu<'_, K, H> {
     /// Step 3 for each sampled counter from `first` on. Returns how many had overflowed.
     #[inline(always)]
     fn take_overflows(&self, state: &mut CpuState, first: usize, at: Interrupted) -> i32 {
-        if state.is_in_detail {
-            return self.extend(state, Step::Overflows(at));
-        }
         let mut overflows = 0;
-        for position in first..state.sampled {
+        for position in first..state.plain {
             if let Some((event, counter, skid)) = state.find_overflow(self.hardware, position) {
+                // Its NMI may come at any moment, and once the counter is loaded would find no cause.
+                if at.is_none() {
+                    self.expect_nmis(1);
+                }
                 counter.arm(self.hardware, self.take_sample_by_call(event, skid, at));
                 overflows += 1;
             }
@@ -172,6 +175,17 @@ impl<K: Kernel, H: Hardware> ThisCpu<'_, K, H> {
 
 /// What only some NMIs do.
 impl<K: Kernel, H: Hardware> ThisCpu<'_, K, H> {
+    /// Step 3 on a CPU that samples in detail, where the usual one finds nothing.
+    #[cold]
+    #[inline(never)]
+    fn take_overflows_in_detail(&self, state: &mut CpuState, at: &Registers, now: u64) -> i32 {
+        let overflows = self.extend(state, Step::Overflows(Some(at)));
+        if overflows != 0 && self.cpu.count_nmi() >= state.next_upkeep {
+            self.upkeep(state, at, now);
+        }
+        overflows
+    }
+
     /// Step 5, for an NMI that found anything but just one overflow.
     #[cold]
     fn finish_nmi(&self, access: Access<CpuState>, registers: &Registers, overflows: i32) -> Nmi {
@@ -194,9 +208,11 @@ impl<K: Kernel, H: Hardware> ThisCpu<'_, K, H> {
         };
         access.with_state(|state| {
             state.group.set_frozen(hardware, true);
-            let overflows = self.take_overflows(state, 0, None);
+            let overflows = match state.is_in_detail {
+                true => self.extend(state, Step::Overflows(None)),
+                false => self.take_overflows(state, 0, None),
+            };
             if overflows != 0 {
-                self.expect_nmis(overflows);
                 // If the overflow's NMI was lost, nothing else would let the next one through.
                 state.group.clear_overflows(hardware);
                 identity.unmask_lvtpc(hardware);

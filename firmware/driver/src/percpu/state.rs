@@ -109,10 +109,9 @@ pub(crate) struct CpuState {
     pub(super) group: CounterGroup,
     /// How many events are sampled by a counter. The NMI relies on both lists being at least this long.
     pub(super) sampled: usize,
-    /// Whether the NMI looks at the first of them in its quickest way, and whether at any in another.
-    pub(super) has_quick_event: bool,
-    pub(super) has_other_events: bool,
-    /// Whether an event is sampled in detail. The [`Extension`](super::Extension) then finds all overflows.
+    /// How many of them the NMI looks at by itself: all, or none if it leaves them to the
+    /// [`Extension`](super::Extension) because some event is sampled in detail.
+    pub(super) plain: usize,
     pub(super) is_in_detail: bool,
     pub(super) unmask: Unmask,
     /// The number of the next NMI that must consult `governor` or `excerpts`.
@@ -143,13 +142,7 @@ pub(crate) struct CpuState {
 }
 
 impl CpuState {
-    /// Says how many events are sampled by a counter.
-    pub(super) fn set_sampled(&mut self, sampled: usize) {
-        self.sampled = sampled.min(self.group.counters.len());
-        (self.has_quick_event, self.has_other_events) = (self.sampled > 0, self.sampled > 1);
-    }
-
-    /// Reads the counter at `position`, if it is a sampled one. If it has overflowed, this returns its
+    /// Reads the counter at `position`, if it is a plain sampled one. If it has overflowed, this returns its
     /// event, the counter and the skid.
     #[inline(always)]
     pub(super) fn find_overflow(
@@ -157,30 +150,16 @@ impl CpuState {
         hardware: &impl Hardware,
         position: usize,
     ) -> Option<(&mut EventState, &mut Counter, u64)> {
-        let (event, counter) = self.sampled_mut(position)?;
+        let (event, counter) = self.among(self.plain, position)?;
         event.total = event.total.wrapping_add(counter.advance(hardware));
         counter.overflow().ok().map(|skid| (event, counter, skid))
     }
 
-    /// The same for the quick event, if there is one.
+    /// The event at `position` and its counter, if they are among the first `sampled` or `plain` ones.
     #[inline(always)]
-    pub(super) fn find_quick_overflow(
-        &mut self,
-        hardware: &impl Hardware,
-    ) -> Option<(&mut EventState, &mut Counter, u64)> {
-        if !self.has_quick_event {
-            return None;
-        }
-        // SAFETY: only `set_sampled` sets the flag, and only if this holds.
-        unsafe { core::hint::assert_unchecked(self.sampled > 0) };
-        self.find_overflow(hardware, 0)
-    }
-
-    /// The event at `position` and its counter, if that is a sampled one.
-    #[inline(always)]
-    fn sampled_mut(&mut self, position: usize) -> Option<(&mut EventState, &mut Counter)> {
-        // SAFETY: `take_counters` and `release_counters` keep `sampled` within both lists.
-        (position < self.sampled).then(|| unsafe {
+    fn among(&mut self, count: usize, position: usize) -> Option<(&mut EventState, &mut Counter)> {
+        // SAFETY: `take_counters` and `release_counters` keep both numbers within both lists.
+        (position < count).then(|| unsafe {
             let counter = self.group.counters.get_unchecked_mut(position);
             (self.events.get_unchecked_mut(position), counter)
         })
@@ -232,7 +211,7 @@ impl CpuState {
     /// Loads a sampled counter with the rest of its period, and says whether a counter is to run.
     pub(super) fn resume(&mut self, hardware: &impl Hardware, position: usize) {
         let mut is_per_task = false;
-        if let Some((event, counter)) = self.sampled_mut(position) {
+        if let Some((event, counter)) = self.among(self.sampled, position) {
             counter.arm(hardware, event.left.max(1));
             is_per_task = event.per_task;
         }

@@ -334,3 +334,19 @@ fn a_late_nmi_is_still_absorbed_after_a_mistaken_one() {
         assert_eq!(machine.core().handed_back, before);
     });
 }
+
+#[test]
+fn a_late_nmi_at_every_point_of_a_hook() {
+    for model in MODELS {
+        at_every_point(model, Machine::release_nmis, |machine, disturbed| {
+            machine.profiler.start(&[every(PERIOD).per_task()]).unwrap();
+            let task = machine.profiler.task_spawned(1, "task", Task::NONE);
+            machine.profiler.task_switched(task);
+            machine.core().holds_nmis = true;
+            machine.run(PERIOD);
+            disturbed(&mut || machine.profiler.task_switched(task));
+            machine.release_nmis();
+            assert_whole(machine, &Host::new(machine).finish(), 0..=0);
+        });
+    }
+}

@@ -76,7 +76,7 @@ fn reserved_select_bits_are_refused_before_they_fault() {
             let result = machine.open([Event::raw(0xC0 | 1 << bit)]).map(drop);
             let is_reserved = match bit {
                 19 | 36.. => true,
-                21 => !matches!(model, "corei7" | "atom"),
+                21 => !matches!(model, "corei7" | "atom" | "pineview"),
                 32..36 => model != "zen",
                 _ => false,
             };

@@ -200,6 +200,27 @@ fn a_kernel_that_only_transmits_buffers_and_then_dumps() {
 }
 
 #[test]
+fn a_kernel_in_c_asks_for_data_and_branches_by_itself() {
+    for arch in ["x86_64", "i686"] {
+        let sandbox = test_kernel(arch);
+        sandbox
+            .run(
+                "qemu --cpu corei7 -- -kernel kernel -append part=detail -display none -no-reboot \
+                 -serial file:barepmc.data -device isa-debug-exit,iobase=0xf4",
+            )
+            .exits(POWERED_OFF);
+        let line = fs::read(sandbox.path("barepmc.data")).unwrap();
+        assert!(!String::from_utf8_lossy(&line).contains("FAILED"));
+        // It reads the 16,384 lines of its table eight times, and the period is 1,000.
+        let first = &report(&sandbox)["events"][0]["data"][0];
+        assert_eq!(first["name"], "big_table");
+        assert_near("misses", first["samples"].as_f64().unwrap(), 131.0, 3.0);
+        let records = sandbox.run("dump barepmc.data").succeeds();
+        records.prints("BranchFrom");
+    }
+}
+
+#[test]
 fn a_kernel_in_c_is_profiled_through_a_virtio_console() {
     for (arch, cpu) in WIDTHS {
         let sandbox = test_kernel(arch);

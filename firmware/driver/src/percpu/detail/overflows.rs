@@ -82,6 +82,13 @@ pub(super) fn take(
     causes
 }
 
+/// In a hook, the source's NMI may come at any moment. Once the source is armed again it would find no cause.
+fn note_cause(recorder: &Recorder) {
+    if recorder.at.is_none() {
+        recorder.reader.kernel.0.expect_nmi();
+    }
+}
+
 /// For an event whose counter interrupts by itself.
 fn take_counter(recorder: &Recorder, event: &mut EventState, counter: &mut Counter) -> Found {
     let machine = recorder.reader.kernel;
@@ -89,6 +96,7 @@ fn take_counter(recorder: &Recorder, event: &mut EventState, counter: &mut Count
     let Ok(skid) = counter.overflow() else {
         return Found::Nothing;
     };
+    note_cause(recorder);
     let until_next = match event.encoding.detail.has(Detail::BRANCHES) && recorder.at.is_some() {
         true => take_sample(recorder, event, skid, None),
         false => machine.0.take_plain_sample(event, skid, recorder.at),
@@ -106,6 +114,9 @@ fn take_pebs(
 ) -> Found {
     let machine = recorder.reader.kernel;
     let (events, outcome) = pebs.examine(machine, store, &event.encoding, counter);
+    if !matches!(outcome, Outcome::Waiting) {
+        note_cause(recorder);
+    }
     let (found, until_next) = match outcome {
         Outcome::Waiting => (Found::Nothing, 0),
         Outcome::Lost { skid } => (Found::Discarded, event.period.lose(skid)),
@@ -163,6 +174,7 @@ fn take_ibs(
     if !ibs.has_sample(machine) {
         return Found::Nothing;
     }
+    note_cause(recorder);
     let (kernel, user) = event.encoding.rings();
     let findings = (*beyond == 0 && is_wanted_task).then(|| ibs.sample(machine, kind));
     let cause = (findings.flatten())

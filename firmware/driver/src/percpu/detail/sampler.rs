@@ -23,7 +23,7 @@ use crate::{
         state::CpuState,
     },
     pmu::{
-        self, Encoding,
+        self, Encoding, PmuInfo,
         detail::{DebugStore, Facilities},
         suits_core,
     },
@@ -34,14 +34,15 @@ use crate::{
 #[derive(Default)]
 struct PerCpu {
     store: DebugStore,
-    /// Set when the CPU is added.
-    facilities: spin::Once<Facilities>,
+    /// Written once, before the CPU has its identity. A `Once` could panic.
+    facilities: UnsafeCell<Option<Facilities>>,
     /// The set of sampled counters that do not interrupt, since PEBS or IBS does it for them.
     silent: AtomicU64,
     sources: UnsafeCell<Sources>,
 }
 
-// SAFETY: `sources` is used only by whoever has that CPU's state.
+// SAFETY: `facilities` is read only once the CPU has its identity, and `sources` is used only by whoever
+// has that CPU's state.
 unsafe impl Sync for PerCpu {}
 
 pub(crate) struct Sampler {
@@ -68,9 +69,11 @@ impl Sampler {
     }
 
     /// A CPU's part, once it has been added.
-    fn of(&self, cpu: &Cpu) -> Option<(&'static PerCpu, &'static Facilities)> {
-        let own = self.cpus.get(usize::from(cpu.index))?;
-        Some((own, own.facilities.get()?))
+    fn of<'a>(&self, cpu: &'a Cpu) -> Option<(&'static PerCpu, &'static Facilities, &'a PmuInfo)> {
+        let (own, identity) = (self.cpus.get(usize::from(cpu.index))).zip(cpu.identity.get())?;
+        // SAFETY: the CPU has its identity, so `add_cpu` has made its one write.
+        let facilities = unsafe { &*own.facilities.get() }.as_ref()?;
+        Some((own, facilities, &identity.info))
     }
 }
 
@@ -80,7 +83,8 @@ impl Extension for Sampler {
             let (machine, info) = (&AnyMachine(this), &identity.info);
             // SAFETY: a `Machine` is the current CPU in ring 0, and only that CPU drives these sources.
             let found = unsafe { Facilities::detect(machine, cpuid, info, identity.apic) };
-            own.facilities.call_once(|| found);
+            // SAFETY: nobody reads it until the CPU has its identity, which it gets after this call.
+            unsafe { own.facilities.get().write(Some(found)) };
         }
     }
 
@@ -94,10 +98,10 @@ impl Extension for Sampler {
             check::check_mode(config, event)?;
         }
         for cpu in cpus {
-            let Some(((_, facilities), identity)) = self.of(cpu).zip(cpu.identity.get()) else {
+            let Some((_, facilities, info)) = self.of(cpu) else {
                 continue;
             };
-            let (mut demands, info) = (Demands::default(), &identity.info);
+            let mut demands = Demands::default();
             for (event, config) in (0..).zip(events.iter_mut()) {
                 let is_here = config.cpus.contains(cpu.index.into()) && suits_core(config, info);
                 if !is_here || config.mode.detail() == Detail::NONE {
@@ -125,13 +129,12 @@ impl Extension for Sampler {
         config: &EventConfig,
         event: u8,
     ) -> Result<Encoding, Error> {
-        let added = self.of(cpu).zip(cpu.identity.get());
-        let ((_, facilities), identity) = added.ok_or(Error::NoSuchCpu { cpu: cpu.index })?;
-        facilities.encode(cpuid, &identity.info, config, event)
+        let (_, facilities, info) = self.of(cpu).ok_or(Error::NoSuchCpu { cpu: cpu.index })?;
+        facilities.encode(cpuid, info, config, event)
     }
 
     fn step(&self, this: &dyn Machine, cpu: &Cpu, state: &mut CpuState, step: Step) -> i32 {
-        let Some((own, facilities)) = self.of(cpu) else {
+        let Some((own, facilities, _)) = self.of(cpu) else {
             return 0;
         };
         // SAFETY: the caller has this CPU's state, which nobody else then has.
@@ -151,7 +154,7 @@ impl Extension for Sampler {
                 let silent = sources.attach(machine, facilities, &own.store, state);
                 own.silent.store(silent, Relaxed);
                 state.group.leave_status_of(silent);
-                (state.has_quick_event, state.has_other_events) = (false, true);
+                state.plain = 0;
                 0
             }
             Step::Overflows(at) => {
@@ -175,7 +178,7 @@ impl Extension for Sampler {
     }
 
     fn has_overflowed(&self, this: &dyn Machine, cpu: &Cpu) -> bool {
-        let Some(((own, facilities), identity)) = self.of(cpu).zip(cpu.identity.get()) else {
+        let Some((own, facilities, info)) = self.of(cpu) else {
             return false;
         };
         let (machine, silent) = (&AnyMachine(this), own.silent.load(Relaxed));
@@ -187,7 +190,7 @@ impl Extension for Sampler {
         };
         let has_operation = || facilities.ibs().is_some_and(|it| it.has_sample(machine));
         // SAFETY: a `Machine` is the current CPU in ring 0, and it has the counters that it armed.
-        (unsafe { pmu::any_overflowed(machine, &identity.info, armed) })
+        (unsafe { pmu::any_overflowed(machine, info, armed) })
             || silent != 0 && (has_record() || has_operation())
     }
 }
