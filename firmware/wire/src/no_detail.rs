@@ -18,6 +18,24 @@ struct Reason {
     text: &'static str,
 }
 
+/// For the reasons of a later driver, which keep their numbers. Only a reader of the stream links this.
+static UNKNOWN: [Reason; 256] = {
+    let text = "the kernel cannot sample the event in such detail; a newer barepmc can say why";
+    let mut reasons = [const {
+        Reason {
+            number: 0,
+            text: "",
+        }
+    }; _];
+    let mut index = 0;
+    while index < reasons.len() {
+        let number = index as u8;
+        reasons[index] = Reason { number, text };
+        index += 1;
+    }
+    reasons
+};
+
 macro_rules! reasons {
     ($($(#[$doc:meta])* $name:ident = $number:literal $text:literal,)*) => {
         impl NoDetail {
@@ -28,7 +46,7 @@ macro_rules! reasons {
             fn from(number: u8) -> Self {
                 match number {
                     $($number => Self::$name,)*
-                    _ => Self::OTHER,
+                    _ => Self(&UNKNOWN[usize::from(number)]),
                 }
             }
         }
@@ -37,8 +55,6 @@ macro_rules! reasons {
 
 // A C kernel has room for 175 bytes of each.
 reasons! {
-    /// A later driver gave a reason that this version does not know.
-    OTHER = 0 "the kernel cannot sample the event in such detail; a newer barepmc can say why",
     /// The kernel has not opted in.
     NOT_SET_UP = 1 "the kernel lacks Setup::detail, or in C barepmc_use_detail; add that",
     /// The event is time, is not sampled, or is sampled at an exact period.
@@ -97,6 +113,6 @@ impl fmt::Display for NoDetail {
 
 impl fmt::Debug for NoDetail {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
+        fmt::Debug::fmt(&self.0.number, f)
     }
 }

@@ -190,10 +190,9 @@ fn only_a_kernel_that_asks_offers_detail_or_lends_memory_for_it() {
 
 #[test]
 fn each_reason_keeps_its_number_and_fits_a_c_kernels_message() {
-    let known = (1..=u8::MAX).filter(|&it| NoDetail::from(it) != NoDetail::OTHER);
-    for (expected, number) in (1..).zip(known) {
+    for number in 0..=u8::MAX {
         let reason = NoDetail::from(number);
-        assert_eq!((number, u8::from(reason)), (expected, expected));
+        assert_eq!(u8::from(reason), number);
         assert!(reason.to_string().len() <= 175, "{reason}");
     }
 }
