@@ -64,12 +64,12 @@ impl<K: Kernel, H: Hardware> System<'_, K, H> {
             let sample = |state: &mut CpuState| this.handle_overflows(state, registers);
             match access.with_state(sample).unwrap_or(0) {
                 1 if !cpu.mailbox.has_pending() => Nmi::Mine,
-                overflows => this.finish_nmi(access, registers, overflows),
+                overflows => this.aside().finish_nmi(access, registers, overflows),
             }
         };
         // SAFETY: this is the current CPU's mailbox, and only a second NMI can interrupt an NMI.
         let answer = unsafe { cpu.mailbox.enter_nmi(handle) };
-        answer.unwrap_or_else(|| this.claim_deferred_nmi(registers))
+        answer.unwrap_or_else(|| this.aside().claim_deferred_nmi(registers))
     }
 }
 
@@ -84,7 +84,7 @@ impl<K: Kernel, H: Hardware> ThisCpu<'_, K, H> {
         if let Unmask::BeforeThaw(apic) = state.unmask {
             apic.unmask_lvtpc(hardware);
         } else if let Unmask::Undecided(apic) = state.unmask {
-            self.decide_unmask(state, apic);
+            self.aside().decide_unmask(state, apic);
         }
         // Most measurements sample one event, which is quicker to reach without a loop.
         let mut overflows = 0;
@@ -96,12 +96,12 @@ impl<K: Kernel, H: Hardware> ThisCpu<'_, K, H> {
         }
         if state.plain > 1 {
             core::hint::cold_path();
-            overflows += self.take_overflows(state, 1, Some(registers));
+            overflows += self.aside().take_overflows(state, 1, Some(registers));
         }
         if overflows == 0 {
-            overflows = self.take_overflows_in_detail(state, registers, now);
+            overflows = self.aside().take_overflows_in_detail(state, registers);
         } else if self.cpu.count_nmi() >= state.next_upkeep {
-            self.upkeep(state, registers, now);
+            self.aside().upkeep(state, registers, hardware.ticks());
         }
         state.group.set_frozen_in_nmi(hardware, false);
         if let Unmask::AfterThaw(apic) = state.unmask {
@@ -178,10 +178,10 @@ impl<K: Kernel, H: Hardware> ThisCpu<'_, K, H> {
     /// Step 3 on a CPU that samples in detail, where the usual one finds nothing.
     #[cold]
     #[inline(never)]
-    fn take_overflows_in_detail(&self, state: &mut CpuState, at: &Registers, now: u64) -> i32 {
+    fn take_overflows_in_detail(&self, state: &mut CpuState, at: &Registers) -> i32 {
         let overflows = self.extend(state, Step::Overflows(Some(at)));
         if overflows != 0 && self.cpu.count_nmi() >= state.next_upkeep {
-            self.upkeep(state, at, now);
+            self.upkeep(state, at, self.hardware.ticks());
         }
         overflows
     }

@@ -89,6 +89,16 @@ impl<'a, K, H> core::ops::Deref for ThisCpu<'a, K, H> {
 }
 
 impl<K, H> ThisCpu<'_, K, H> {
+    /// A copy on which to make a rare call. A reference to the original would have every NMI store that
+    /// in memory.
+    #[inline(always)]
+    pub(super) fn aside(&self) -> Self {
+        Self {
+            system: System { ..self.system },
+            cpu: self.cpu,
+        }
+    }
+
     #[inline]
     pub(super) fn stack_reader(&self) -> StackReader<'_, K> {
         StackReader {
