@@ -116,6 +116,22 @@ fn an_event_file_adds_names_whose_descriptions_stay_text() {
 }
 
 #[test]
+fn every_emulated_model_can_be_listed() {
+    let sandbox = Sandbox::new();
+    let list = |cpu: &str| {
+        let run = sandbox.run(&format!("list dc-misses --cpu {cpu}"));
+        run.succeeds().stdout
+    };
+    for model in barepmc_vpmu::MODELS {
+        assert!(list(model.name()).contains("dc-misses"));
+    }
+    assert_eq!(
+        ["penryn", "pineview"].map(list),
+        ["core2", "atom"].map(list)
+    );
+}
+
+#[test]
 fn the_default_pmu_is_the_one_that_is_emulated_by_default() {
     let sandbox = Sandbox::new();
     let list = |options| sandbox.run(&format!("list dc-misses {options}")).succeeds();

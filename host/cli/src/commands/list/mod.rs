@@ -57,6 +57,8 @@ impl Family {
             match name.to_lowercase().replace(['-', '_'], "").as_str() {
                 "p6" => vec![Pmu::Pentium3, Pmu::Pentium2, Pmu::PentiumM, Pmu::Ppro],
                 "corei7" => vec![Pmu::Nehalem, Pmu::Westmere],
+                "penryn" => vec![Pmu::Core2],
+                "pineview" => vec![Pmu::Atom],
                 "kvmintel" => vec![Pmu::Skylake],
                 _ => vec![Pmu::from_name(name).ok_or_else(|| {
                     let names: Vec<&str> = Pmu::ALL.iter().map(|pmu| pmu.name()).collect();
