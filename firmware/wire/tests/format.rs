@@ -193,8 +193,8 @@ fn node_kinds_survive_packing() {
     let kinds: Vec<_> = (0..=255)
         .filter_map(|byte| Some((byte, NodeKind::unpack(byte)?)))
         .collect();
-    // Addresses, labels, detail, stack words, roots and copied words.
-    assert_eq!(kinds.len(), 4 + 5 + 9 + 64 + 7 + 64);
+    // Addresses, labels, detail, heap blocks, stack words, roots and copied words.
+    assert_eq!(kinds.len(), 4 + 5 + 9 + 3 + 64 + 7 + 64);
     assert!(kinds.iter().all(|&(byte, kind)| kind.pack() == byte));
 }
 
