@@ -44,8 +44,10 @@ fn exits_per_sample(command: &str) -> f64 {
 
 pub fn rows() -> Vec<Row> {
     let ours = exits_per_sample("barepmc record --demo deep --cpu host -e instructions -n 400009");
+    // On a busy host perf would throttle the event, which costs each sample one more exit.
     let perfs = exits_per_sample(
-        "linux-guest 'perf record -q -B --no-bpf-event -e instructions:u -c 400009 \
+        "linux-guest 'echo 0 >/proc/sys/kernel/perf_cpu_time_max_percent
+         perf record -q -B --no-bpf-event -e instructions:u -c 400009 \
          --call-graph fp,18 -- ./workload long chain' workload",
     );
     let title = "Exits to KVM for a sample, from the overflow to IRET";
