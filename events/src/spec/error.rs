@@ -66,7 +66,7 @@ impl fmt::Display for Problem {
                 return write!(f, "expected a number from {min} to {max}");
             }
             Self::NoRing => "the event would count in no ring",
-            Self::Precise => "precision is asked of the probe, and not in its event's spec",
+            Self::Precise => "an event cannot hold `p`; use Probe::precise or Probe::exact",
             Self::TooPrecise => "there is no such level of precision",
             Self::ReservedBits(bits) => {
                 return write!(f, "this PMU reserves select bits {bits:#x}");

@@ -7,7 +7,7 @@ use barepmc_demo::{
     Options, Verdict, check, exit, print, println, profiler, report, smp, workloads,
 };
 
-barepmc_demo::entry!(main, profiler::Setup::detail);
+barepmc_demo::entry!(main, profiler::with_detail);
 
 fn main(options: &Options) -> Verdict {
     let name = options.workload.unwrap_or(workloads::ALL[0].name);

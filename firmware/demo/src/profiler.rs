@@ -1,9 +1,12 @@
 //! The kernel's side of barepmc.
 
+use core::mem::MaybeUninit;
 use core::ops::Range;
 
 pub use barepmc::Setup;
-use barepmc::{Image, IoApicTimer, Kernel, Privilege, Probe, Profiler, Registers, Task};
+use barepmc::{
+    HeapBlocks, Image, IoApicTimer, Kernel, Privilege, Probe, Profiler, Registers, Task,
+};
 use spin::Once;
 
 use crate::console::Serial;
@@ -12,6 +15,8 @@ use crate::{apic, cpus, current_cpu, memory, options, task};
 
 /// The kernel's profiler.
 pub static PROFILER: Profiler<DemoKernel> = Profiler::new(DemoKernel);
+
+static HEAP_BLOCKS: HeapBlocks = HeapBlocks::new();
 
 /// Answers the driver's questions.
 pub struct DemoKernel;
@@ -55,6 +60,21 @@ fn build_id() -> &'static [u8] {
     unsafe { core::slice::from_raw_parts(start, end.addr() - start.addr()) }
 }
 
+/// Lets samples hold their instruction, their data with the name of its heap block, and branches.
+pub fn with_detail(setup: Setup) -> Setup {
+    // SAFETY: only ring 0 allocates or pumps, and the memory is always mapped.
+    let has_table = unsafe { HEAP_BLOCKS.init(memory::allocate(memory::PAGE_SIZE)) };
+    assert!(has_table, "the heap's blocks already have a table");
+    setup.heap_blocks(&HEAP_BLOCKS)
+}
+
+/// As [`memory::allocate`], for a block that has this name in a profile of data.
+pub fn allocate_named(name: &'static str, size: usize) -> &'static mut [MaybeUninit<u8>] {
+    let block = memory::allocate(size);
+    HEAP_BLOCKS.allocated(block.as_ptr().addr(), size, name);
+    block
+}
+
 pub(crate) fn init(pit: Option<Route>) {
     unsafe extern "Rust" {
         safe fn kernel_setup(setup: Setup) -> Setup;
@@ -74,7 +94,7 @@ pub(crate) fn init(pit: Option<Route>) {
     }
     // An emulated CPU that is pumping may be held up for long, while the others' rings fill.
     let spare = (cpus::cpu_count() * (4 << 20)).min(memory::available() / 2);
-    let memory = memory::allocate(setup.minimum_bytes() + spare);
+    let memory = allocate_named("profiler", setup.minimum_bytes() + spare);
     // SAFETY: only ring 0 calls the profiler, the APIC's address comes from the CPU, and the IDT
     // already leads to `nmi_entry`.
     unsafe { PROFILER.init(memory, setup) }

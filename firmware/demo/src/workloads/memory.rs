@@ -14,7 +14,7 @@ const CACHE_LINE: usize = 64;
 fn buffer() -> usize {
     static BUFFER: Once<usize> = Once::new();
     *BUFFER.call_once(|| {
-        crate::memory::allocate(BUFFER_SIZE)
+        crate::profiler::allocate_named("buffer", BUFFER_SIZE)
             .as_mut_ptr()
             .expose_provenance()
     })

@@ -44,7 +44,7 @@ pub const ALL: &[Workload] = &[
     workload("wide", 100, stacks::wide),
     workload("cache", 20, memory::cache),
     workload("steady", 2000, memory::steady),
-    workload("data", 24, data::data),
+    workload("data", 32, data::data),
     workload("places", 16, places::places),
     workload("sharing", 10, sharing::sharing),
     workload("loop", 1, counting::known_loop),

@@ -53,7 +53,7 @@ unsafe fn read_lines(first: *const u8, lines: usize) {
 
 #[inline(never)]
 fn packet_buffers() -> usize {
-    let block = crate::memory::allocate(HEAP_LINES * CACHE_LINE);
+    let block = crate::profiler::allocate_named("packet buffers", HEAP_LINES * CACHE_LINE);
     block.as_ptr().expose_provenance()
 }
 

@@ -25,15 +25,11 @@ impl Wish<'_> {
     /// What a kernel must give, or else refuse the event.
     pub fn required(&self) -> anyhow::Result<Detail> {
         let (name, has_data) = (self.name, self.options.has(Detail::DATA));
-        let is_load_latency = self
-            .event
-            .extra_msr()
-            .is_some_and(|it| it.0 == LOAD_LATENCY);
         let detail = self.options.with(match self.precision {
             Precision::Exact => Detail::EXACT,
             Precision::Near => Detail::PRECISE,
             Precision::Any if has_data => Detail::EXACT,
-            _ if has_data || is_load_latency => Detail::PRECISE,
+            _ if has_data || self.is_load_latency() => Detail::PRECISE,
             _ => Detail::NONE,
         });
         if detail == Detail::NONE {
@@ -58,13 +54,24 @@ impl Wish<'_> {
         Err(exit::usage(mistake))
     }
 
+    fn is_load_latency(&self) -> bool {
+        (self.event.extra_msr()).is_some_and(|(msr, _)| msr == LOAD_LATENCY)
+    }
+
     /// Whether to try for more precision than is required.
     pub fn wants_best(&self) -> bool {
         self.precision == Precision::Best && self.event.code() != Code::Time && !self.exact_period
     }
 
-    /// Refuses precision in an event that is only counted.
+    /// Refuses what only a sampled event can have, in one that is counted.
     pub fn check_counted(&self) -> anyhow::Result<()> {
+        if self.is_load_latency() {
+            return Err(exit::usage(format!(
+                "{0} times only some loads, so its count means nothing\n\
+                 help: sample it, with `barepmc record --data -e {0}`",
+                self.name
+            )));
+        }
         if matches!(self.precision, Precision::Near | Precision::Exact) {
             return Err(exit::usage(format!(
                 "the `p` of {} says where samples lie, and a count has none\n\

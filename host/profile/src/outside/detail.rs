@@ -32,7 +32,12 @@ impl Recorder {
         }
         let running = frames[0].file.as_ref().filter(|it| it.is_kernel);
         let kernel = running.or(self.spaces.kernel.first());
-        let written = |address| as_written(address, kernel, self.kernel_offset.unwrap_or(0));
+        let written = |address| match (kernel, self.spaces.matcher.files.first()) {
+            (Some(kernel), _) => as_written(address, kernel, self.kernel_offset.unwrap_or(0)),
+            // A loader may have its own code and data where the kernel will lie.
+            (None, Some(to_come)) if to_come.extent().contains(&address) => None,
+            (None, _) => Some(address),
+        };
         for &(from, to, prediction) in &detail.branches {
             // Readers take the branches for consecutive ones.
             let Some((from, to)) = written(from).zip(written(to)) else {
@@ -53,10 +58,7 @@ impl Recorder {
 
 /// An address as the stream gives it. The stream has the kernel at `stream_offset`, wherever it now
 /// runs. So an address that lies there, and is no longer the kernel's, cannot be given.
-fn as_written(address: u64, kernel: Option<&Loaded>, stream_offset: u64) -> Option<u64> {
-    let Some(kernel) = kernel else {
-        return Some(address);
-    };
+fn as_written(address: u64, kernel: &Loaded, stream_offset: u64) -> Option<u64> {
     if kernel.extent().contains(&address) {
         return Some(kernel.link_address(address).0.wrapping_add(stream_offset));
     }

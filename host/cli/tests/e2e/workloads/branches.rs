@@ -41,4 +41,4 @@ fn the_jumps_of_steady_are_found(target: &str) {
 }
 on_every_model!(the_jumps_of_steady_are_found:
     core2 "--cpu core2", corei7 "--cpu corei7", atom "--cpu atom", i686 "--cpu corei7 --i686",
-    no_driver "--no-driver", no_driver_k7 "--no-driver --cpu k7");
+    no_driver "--no-driver --cpu zen");

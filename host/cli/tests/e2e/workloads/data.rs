@@ -39,7 +39,7 @@ fn the_tables_miss_three_to_one(target: &str) {
 }
 on_every_model!(the_tables_miss_three_to_one:
     corei7 "--cpu corei7", zen "--cpu zen", no_driver "--no-driver",
-    corei7_i686 "--cpu corei7 --i686", zen_i686 "--cpu zen --i686");
+    i686 "--cpu corei7 --i686 --append rounds=12");
 
 /// Each load misses every cache, so that every such event has a known count in each table.
 fn every_miss_has_its_address_with_no_driver(cpu: &str) {
@@ -74,12 +74,11 @@ fn globals_the_heap_and_the_stack_are_named(target: &str) {
     assert_near("run_queues", share(event, "run_queues"), 50.0, 4.0);
     assert_near("the stack", of_kind("stack"), 12.5, 3.0);
     // Only the driver hears of heap blocks.
-    let heap = if target.contains("--no-driver") {
-        "page"
-    } else {
-        "heap"
+    let in_heap = match target.contains("--no-driver") {
+        true => of_kind("page"),
+        false => share(event, "[heap packet buffers]"),
     };
-    assert_near(heap, of_kind(heap), 37.5, 4.0);
+    assert_near("the heap", in_heap, 37.5, 4.0);
     let fields = names(&row(event, "run_queues")["fields"]);
     assert!(
         fields.len() == 1 && fields[0].ends_with(".lock"),

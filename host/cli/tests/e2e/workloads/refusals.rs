@@ -36,10 +36,15 @@ fn a_kernel_that_has_not_opted_in_is_told_how() {
     let sandbox = Sandbox::new();
     let kernel = root().join("target/firmware/x86_64-unknown-none/release/test-kernel");
     let record = |words: &str| {
-        let mut command = sandbox.barepmc(&format!("record --cpu corei7 {words} --qemu"));
+        let mut command = sandbox.barepmc(&format!(
+            "record --cpu corei7 {words} --append budget --qemu"
+        ));
         sandbox.spawn(command.arg(&kernel)).wait()
     };
     record("--data").exits(1).says("Setup::detail");
+    record("-e instructions:P")
+        .succeeds()
+        .says("lie where the interrupt arrives");
 }
 
 #[test]
@@ -49,6 +54,7 @@ fn mistakes_are_found_before_anything_boots() {
         ("stat -e cycles:pp --demo", "a count has none"),
         ("record --count instructions:p --demo", "a count has none"),
         ("pmcstat -s instructions:p --demo", "a count has none"),
+        ("stat -e mem-loads --demo", "its count means nothing"),
         ("record -e time:p --demo", "comes from a timer"),
         ("top -e time --branches --demo", "comes from a timer"),
         (
