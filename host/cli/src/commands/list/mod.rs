@@ -60,8 +60,6 @@ impl Family {
                 "penryn" => vec![Pmu::Core2],
                 "pineview" => vec![Pmu::Atom],
                 "kvmintel" => vec![Pmu::Skylake],
-                "penryn" => vec![Pmu::Core2],
-                "pineview" => vec![Pmu::Atom],
                 _ => vec![Pmu::from_name(name).ok_or_else(|| {
                     let names: Vec<&str> = Pmu::ALL.iter().map(|pmu| pmu.name()).collect();
                     format!("the PMUs are p6, corei7, {}", names.join(", "))
