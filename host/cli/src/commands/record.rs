@@ -15,7 +15,7 @@ Examples:
   barepmc record --demo mix
   barepmc record -e dc-misses -n 10007 --cpu core2 --qemu kernel.elf -- -m 512
   barepmc record --data --demo sharing
-  barepmc record -e branch-misses:pp --branches --demo mix
+  barepmc record -e instructions:pp --branches --demo mix
   barepmc record --qemu boot.iso --elf kernel.elf --duration 10
   barepmc record -t '^net' --serial /dev/ttyUSB0 --elf kernel.elf -- ./load-test.sh
 
