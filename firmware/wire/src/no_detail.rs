@@ -72,7 +72,7 @@ reasons! {
     /// Firmware has given IBS no interrupt.
     IBS_NOT_ROUTED = 8 "the firmware has given IBS no entry in the local APIC, as is usual on family 10h; leave out :p and --data",
     /// PEBS cannot sample this event.
-    NO_PEBS_EVENT = 9 "PEBS cannot sample this event on this CPU; choose one that retires, such as instructions or dc-misses, or leave out :p and --data",
+    NO_PEBS_EVENT = 9 "PEBS cannot sample this event on this CPU; choose one that it can, such as instructions or dc-misses, or leave out :p and --data",
     /// No filter of IBS's ops gives this event.
     NO_IBS_EVENT = 10 "IBS does not report this event; choose cycles, instructions, branches, branch-misses, loads, stores or a miss of data, or leave out :p and --data",
     /// The event has no instruction of its own, as an interrupt has none.
