@@ -159,7 +159,7 @@ fn words(text: &str) -> impl Iterator<Item = String> {
 
 /// The words of a record's `Debug`, without the names of types.
 fn expected(record: &wire::Record) -> Vec<String> {
-    let mut words: Vec<_> = words(&format!("{record:?}"))
+    let mut words: Vec<_> = words(&format!("{record:?}").replace("(Detail { bits:", "("))
         .filter(|word| word != "EventConfig" && word != "CpuSet")
         .collect();
     if words[0] == words[1] {

@@ -22,6 +22,9 @@ use crate::{
 
 /// No straight run of code is taken to be longer than this. An unrolled hash has over 10 KiB.
 const LONGEST_RUN: usize = 64 << 10;
+/// About how many operations an optimised handler runs after it has armed IBS. IBS cannot be frozen, so
+/// without an allowance for them each period would hold that much less of the interrupted code.
+const WAY_OUT: u32 = 150;
 
 /// What came of looking at one event's source.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -194,7 +197,7 @@ fn take_ibs(
     if cause.is_none() && recorder.at.is_some() {
         recorder.cpu.charge_time(machine, recorder.now);
     }
-    *beyond = ibs.arm(machine, kind, distance.max(1));
+    *beyond = ibs.arm(machine, kind, distance.saturating_add(WAY_OUT));
     found
 }
 
