@@ -79,6 +79,7 @@ impl<K: Kernel, H: Hardware> ThisCpu<'_, K, H> {
     #[inline(always)]
     fn handle_overflows(&self, state: &mut CpuState, registers: &Registers) -> i32 {
         let (hardware, now) = (self.hardware, self.hardware.ticks());
+        state.nmi_began = now;
         state.group.set_frozen_in_nmi(hardware, true);
         state.group.clear_overflows(hardware);
         if let Unmask::BeforeThaw(apic) = state.unmask {
@@ -101,7 +102,7 @@ impl<K: Kernel, H: Hardware> ThisCpu<'_, K, H> {
         if overflows == 0 {
             overflows = self.aside().take_overflows_in_detail(state, registers);
         } else if self.cpu.count_nmi() >= state.next_upkeep {
-            self.aside().upkeep(state, registers, hardware.ticks());
+            self.aside().upkeep(state, registers);
         }
         state.group.set_frozen_in_nmi(hardware, false);
         if let Unmask::AfterThaw(apic) = state.unmask {
@@ -181,7 +182,7 @@ impl<K: Kernel, H: Hardware> ThisCpu<'_, K, H> {
     fn take_overflows_in_detail(&self, state: &mut CpuState, at: &Registers) -> i32 {
         let overflows = self.extend(state, Step::Overflows(Some(at)));
         if overflows != 0 && self.cpu.count_nmi() >= state.next_upkeep {
-            self.upkeep(state, at, self.hardware.ticks());
+            self.upkeep(state, at);
         }
         overflows
     }
@@ -246,15 +247,16 @@ impl<K: Kernel, H: Hardware> ThisCpu<'_, K, H> {
         if event.left == 0 {
             event.left = self.take_sample_by_call(event, 0, at);
             if let Some(at) = at.filter(|_| self.cpu.count_nmi() >= state.next_upkeep) {
-                self.upkeep(state, at, self.hardware.ticks());
+                state.nmi_began = self.hardware.ticks();
+                self.upkeep(state, at);
             }
         }
     }
 
     /// Takes an excerpt of the code, and reviews the periods, if either is due.
     #[cold]
-    fn upkeep(&self, state: &mut CpuState, registers: &Registers, now: u64) {
-        let (ring, statistics) = (&self.cpu.ring, &self.cpu.statistics);
+    fn upkeep(&self, state: &mut CpuState, registers: &Registers) {
+        let (ring, statistics, now) = (&self.cpu.ring, &self.cpu.statistics, state.nmi_began);
         let nmis = self.cpu.sampling_nmis();
         // Samples come before excerpts when the ring runs short.
         if state.excerpts.is_due(nmis) && ring.used() <= ring.capacity() / 4 {

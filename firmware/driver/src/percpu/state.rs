@@ -116,6 +116,8 @@ pub(crate) struct CpuState {
     pub(super) unmask: Unmask,
     /// The number of the next NMI that must consult `governor` or `excerpts`.
     pub(super) next_upkeep: u64,
+    /// The clock at the start of the latest NMI or tick, for that consultation.
+    pub(super) nmi_began: u64,
     pub(super) governor: Governor,
     pub(super) excerpts: Excerpts,
     /// The nanoseconds in a tick if the only event is time, and otherwise 0.
@@ -151,7 +153,9 @@ impl CpuState {
         position: usize,
     ) -> Option<(&mut EventState, &mut Counter, u64)> {
         let (event, counter) = self.among(self.plain, position)?;
-        event.total = event.total.wrapping_add(counter.advance(hardware));
+        // With the read first, one instruction does the addition.
+        let events = counter.advance(hardware);
+        event.total = event.total.wrapping_add(events);
         counter.overflow().ok().map(|skid| (event, counter, skid))
     }
 

@@ -28,7 +28,7 @@ pub(crate) struct Counter {
     pub(super) number: u8,
     floor: u8,
     clear_bits: u8,
-    /// From this number of events up, those two errata change nothing.
+    /// From this number of events up, those two errata change nothing and `late_by` stays 0.
     exact_from: u32,
     /// How many events after the wanted one it overflows, because of `floor` and `clear_bits`.
     late_by: u64,
@@ -39,7 +39,7 @@ pub(crate) struct Counter {
     /// The event-select register while it is frozen, where there is no global control.
     pub(super) frozen: u64,
     mask: u64,
-    /// The value that was last read or written.
+    /// The value that was last read or written. A read may have set bits outside the mask.
     last: u64,
 }
 
@@ -89,7 +89,7 @@ impl Counter {
     #[inline]
     pub(crate) fn advance(&mut self, hardware: &impl Hardware) -> u64 {
         // SAFETY: the caller of `new` vouches for the register.
-        let value = unsafe { hardware.read_msr(self.value_msr) } & self.mask;
+        let value = unsafe { hardware.read_msr(self.value_msr) };
         value.wrapping_sub(core::mem::replace(&mut self.last, value)) & self.mask
     }
 
@@ -106,12 +106,16 @@ impl Counter {
     #[inline(always)]
     pub(crate) fn arm(&mut self, hardware: &impl Hardware, events: u32) {
         let mut loaded = events;
-        self.late_by = 0;
         if events < self.exact_from {
             core::hint::cold_path();
             let clear = u32::from(self.clear_bits);
             loaded = events.max(self.floor.into()).wrapping_add(clear) & !clear;
             self.late_by = loaded.wrapping_sub(events).into();
+            // The next call must come this way too if it has that to clear.
+            self.exact_from = match self.late_by | u64::from(clear) {
+                0 => self.floor.into(),
+                _ => u32::MAX,
+            };
         }
         self.load(hardware, u64::from(loaded).wrapping_neg());
     }
