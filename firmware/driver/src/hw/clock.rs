@@ -40,6 +40,7 @@ impl Clock {
     /// # Safety
     ///
     /// The caller is in ring 0. Unless a rate is given, nothing else is using the PIT's speaker channel.
+    #[inline(never)] // Inlined in `init`, it makes a small kernel larger.
     pub(crate) unsafe fn find(hardware: &impl Hardware, given: Option<u64>) -> Result<Self, Error> {
         /// The rate as a fraction of a crystal's, and the nominal rate in MHz.
         const CRYSTAL_LEAF: u32 = 0x15;

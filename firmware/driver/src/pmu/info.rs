@@ -91,6 +91,7 @@ pub struct PmuInfo {
 
 impl PmuInfo {
     /// Says which general counters the CPU has, and where.
+    #[inline(never)] // One copy serves every family.
     pub(super) fn set_general(&mut self, scheme: Scheme, msrs: Msrs, count: u8, width: u8) {
         (self.scheme, self.msrs) = (Ok(scheme), msrs);
         (self.counters, self.width) = (low_bits(count) & ANY_GENERAL, width);

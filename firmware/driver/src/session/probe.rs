@@ -150,6 +150,7 @@ impl<'a> Probe<'a> {
     }
 
     /// The probe as a host would ask for it.
+    #[inline(never)] // Its caller would otherwise move each field by itself.
     pub(crate) fn config(&self, info: &PmuInfo, position: u8) -> Result<EventConfig, Error> {
         let best = info.scheme.map_or(Event::TIME, |_| Event::CYCLES);
         let event = self.event.unwrap_or(best);

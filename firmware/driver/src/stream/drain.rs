@@ -87,6 +87,7 @@ impl Drain {
     pub(crate) const MIN_BYTES: usize = Stacks::MIN_BYTES * 4 / 3 + 64;
 
     /// Takes the rest of the arena.
+    #[inline(never)] // Its caller would otherwise move each field by itself.
     pub(crate) fn new(
         arena: &mut Arena,
         armor: Armor,
