@@ -97,6 +97,8 @@ reasons! {
     ONE_AT_A_TIME = 20 "a CPU has one IBS and one load-latency threshold, and two events need it; record them in separate runs",
     /// Another driver, or a debugger, is using the hardware.
     IN_USE = 21 "something else is using PEBS, IBS or the last branch records; stop it, or leave out :p, --data and --branches",
+    /// Errata make the PEBS of Sandy Bridge unusable without a later microcode.
+    PEBS_MICROCODE = 22 "Sandy Bridge's PEBS has errata below microcode 0x28, or on its servers 0x618 and 0x70C; update the firmware, or leave out :p and --data",
 }
 
 impl From<NoDetail> for u8 {

@@ -54,10 +54,10 @@ impl<K: Kernel, H: Hardware> ThisCpu<'_, K, H> {
             if commands & command::STOP != 0 {
                 cpu.counts_per_task.store(false, Relaxed);
                 cpu.wants_ticks.store(false, Relaxed);
-                // A last tick of the timer, or a last operation of IBS, may be on its way.
-                let late_nmis = self.extend(state, Step::Stopping) + i32::from(state.has_timer);
+                self.extend(state, Step::Stopping);
                 self.release_counters(state);
-                self.expect_nmis(late_nmis);
+                // A last tick of the timer may be on its way.
+                self.expect_nmis(state.has_timer.into());
                 self.forget_overdue_nmis();
             }
         };

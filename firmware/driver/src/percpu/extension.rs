@@ -27,7 +27,7 @@ pub(crate) enum Step<'a> {
     /// It looks for overflows, in an NMI that interrupted this code or else in a hook. The answer is how
     /// many there were.
     Overflows(Option<&'a Registers>),
-    /// It is about to give its counters back for good. The answer is how many NMIs may still come.
+    /// It is about to give its counters back for good.
     Stopping,
 }
 
@@ -72,7 +72,7 @@ pub(crate) trait Machine {
     fn read_word(&self, address: usize, privilege: Privilege) -> Option<usize>;
     fn user_registers(&self) -> Option<Registers>;
 
-    /// Notes a cause that a hook has found, whose NMI may yet come.
+    /// Notes that an NMI may yet come, and will then find no cause.
     fn expect_nmi(&self);
     /// Takes a sample with no detail, and returns the number of events until the next.
     fn take_plain_sample(&self, event: &mut EventState, skid: u64, at: Option<&Registers>) -> u32;

@@ -224,6 +224,9 @@ impl<K: Kernel, H: Hardware> ThisCpu<'_, K, H> {
             self.cpu.expected_nmis.fetch_max(0, AcqRel);
             if self.run_commands(identity, &mut access) & command::TICK != 0 {
                 access.with_state(|state| self.take_tick(state, at));
+            } else {
+                // IBS is not frozen, so it may have deferred an NMI since, which the commands have forgotten.
+                access.with_state(|state| self.extend(state, Step::Overflows(None)));
             }
         }
         if let Some(work) = work

@@ -69,10 +69,10 @@ pub(super) fn take(
         causes += i32::from(found != Found::Nothing);
         has_sample |= found == Found::Sample;
     }
-    if let Some(pebs) = sources
-        .pebs
-        .filter(|it| recorded != 0 || it.has_records(store))
-    {
+    // The threshold's status can be set as late as its NMI, and under KVM it would hold back the next.
+    let is_late = causes == 0 && recorder.at.is_some();
+    let needs_clearing = |pebs: &Pebs| recorded != 0 || is_late || pebs.has_records(store);
+    if let Some(pebs) = sources.pebs.filter(needs_clearing) {
         pebs.acknowledge(machine, store, recorded);
     }
     if causes != 0 && !has_sample && recorder.at.is_some() {

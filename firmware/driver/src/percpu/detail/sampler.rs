@@ -151,13 +151,16 @@ impl Extension for Sampler {
             }
             _ if !state.is_in_detail => 0,
             Step::Claimed => {
-                let silent = sources.attach(machine, facilities, &own.store, state);
+                // This comes first, since IBS can interrupt as soon as it is attached.
+                let silent = Sources::silent_counters(state);
                 own.silent.store(silent, Relaxed);
+                sources.attach(machine, facilities, &own.store, state);
                 state.group.leave_status_of(silent);
                 state.plain = 0;
                 0
             }
             Step::Overflows(at) => {
+                let frozen_lbr = sources.lbr.filter(|lbr| lbr.is_frozen(machine));
                 let recorder = Recorder {
                     cpu,
                     reader: StackReader {
@@ -165,14 +168,15 @@ impl Extension for Sampler {
                         kernel_stacks: &self.kernel_stacks,
                     },
                     at,
-                    frozen_lbr: sources.lbr.filter(|lbr| lbr.is_frozen(machine)),
+                    frozen_lbr: frozen_lbr.filter(|lbr| !lbr.restart_if_stopped(machine)),
                     now: machine.ticks(),
                 };
                 overflows::take(&recorder, sources, &own.store, state)
             }
             Step::Stopping => {
+                sources.stop(machine);
                 own.silent.store(0, Relaxed);
-                sources.stop(machine)
+                0
             }
         }
     }

@@ -8,7 +8,7 @@ use super::{landmarks::Landmarks, machine::AnyMachine};
 use crate::{
     percpu::state::{CpuState, EventState},
     pmu::{
-        EventKind,
+        Counter, Encoding, EventKind,
         detail::{Changes, DebugStore, Facilities, Ibs, Lbr, Pebs},
     },
 };
@@ -35,6 +35,12 @@ pub(super) struct Sources {
 /// The first event for which PEBS or IBS finds the samples.
 fn first_precise(state: &CpuState) -> Option<(&EventState, EventKind)> {
     (state.events.iter()).find_map(|event| Some((event, event.encoding.kind?)))
+}
+
+/// The encodings and the counters of all such events.
+fn precise_counters(state: &CpuState) -> impl Iterator<Item = (&Encoding, &Counter)> {
+    let encodings = state.events.iter().map(|event| &event.encoding);
+    (encodings.zip(&state.group.counters)).filter(|(it, _)| it.kind.is_some())
 }
 
 /// The events that need the last branch records.
@@ -78,24 +84,25 @@ impl Sources {
         }
     }
 
-    /// Joins the sources to the counters that have just been taken. Returns the set of those that will
-    /// raise no interrupt of their own.
+    /// The set of sampled counters that raise no interrupt of their own.
+    pub(super) fn silent_counters(state: &CpuState) -> u64 {
+        precise_counters(state).fold(0, |set, (_, counter)| set | counter.bit())
+    }
+
+    /// Joins the sources to the counters that have just been taken.
     pub(super) fn attach(
         &mut self,
         machine: &AnyMachine,
         facilities: &Facilities,
         store: &'static DebugStore,
         state: &CpuState,
-    ) -> u64 {
+    ) {
         if !core::mem::replace(&mut self.has_started, true) {
             self.start(machine, facilities, store, state);
         }
-        let encodings = state.events.iter().map(|event| &event.encoding);
-        let precise = (encodings.zip(&state.group.counters)).filter(|(it, _)| it.kind.is_some());
         if let Some(pebs) = self.pebs {
-            pebs.enable(machine, precise.clone());
+            pebs.enable(machine, precise_counters(state));
         }
-        precise.fold(0, |set, (_, counter)| set | counter.bit())
     }
 
     fn start(
@@ -128,14 +135,14 @@ impl Sources {
         }
     }
 
-    /// Puts every register back as it was. Returns how many NMIs may still come.
-    pub(super) fn stop(&mut self, machine: &AnyMachine) -> i32 {
+    /// Puts every register back as it was.
+    pub(super) fn stop(&mut self, machine: &AnyMachine) {
         self.changes.undo(machine);
         (self.pebs, self.lbr) = (None, None);
-        // An operation that was tagged already may interrupt even so.
-        self.ibs.take().map_or(0, |running| {
+        if let Some(running) = self.ibs.take() {
+            // An operation that is tagged already may interrupt just after the stop.
+            machine.0.expect_nmi();
             running.ibs.stop(machine, running.old_entry);
-            1
-        })
+        }
     }
 }

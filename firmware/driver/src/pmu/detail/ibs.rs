@@ -66,7 +66,9 @@ impl Ibs {
             flags if flags & FLAGS_VALID != 0 => flags,
             _ => OP_SAMPLING,
         };
-        if leaf(cpuid, 0x8000_0001, 0)[2] & IBS == 0 || features & OP_SAMPLING == 0 {
+        let is_announced = leaf(cpuid, 0x8000_0001, 0)[2] & IBS != 0 && features & OP_SAMPLING != 0;
+        // No hypervisor is known to pass IBS on, and one that leaves it in CPUID may fault on its registers.
+        if !is_announced || info.is_virtual() {
             return Err(match (info.emulated, info.hypervisor) {
                 (true, _) => NoDetail::NOT_PRECISE_EMULATED,
                 (_, true) => NoDetail::IBS_HIDDEN,
@@ -163,9 +165,13 @@ impl Ibs {
 
     /// Stops it, and gives the entry the value that [`Ibs::route`] returned.
     pub(crate) fn stop(&self, hardware: &impl Hardware, old_entry: u32) {
-        // SAFETY: the caller of `detect` vouches for the register. Erratum 420 asks for the two steps.
+        let control = self.control(hardware);
+        // SAFETY: the caller of `detect` vouches for the register.
         unsafe {
-            hardware.write_msr(IBS_OP_CTL, self.control(hardware) & (ENABLE | COUNT_OPS));
+            // Erratum 420 asks for two steps. The first would restart an IBS that is at an operation.
+            if control & VALID == 0 {
+                hardware.write_msr(IBS_OP_CTL, control & (ENABLE | COUNT_OPS));
+            }
             hardware.write_msr(IBS_OP_CTL, 0);
         }
         self.entry.restore(hardware, old_entry);

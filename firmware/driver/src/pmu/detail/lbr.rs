@@ -15,8 +15,9 @@ use crate::{
     pmu::{info::PmuInfo, registers::GlobalMsrs},
 };
 
-/// In IA32_DEBUGCTL: record branches, and FREEZE_LBRS_ON_PMI.
+/// In IA32_DEBUGCTL, and in IA32_LBR_CTL: record branches.
 const RECORD: u64 = 1;
+/// In IA32_DEBUGCTL.
 const FREEZE_ON_PMI: u64 = 1 << 11;
 /// In the global status register, from Intel's version 4 on and on AMD.
 const FROZEN: u64 = 1 << 58;
@@ -27,6 +28,8 @@ const MSR_LASTBRANCH_TOS: u32 = 0x1C9;
 /// The flags of formats 5 and 7.
 const MSR_LBR_INFO_0: u32 = 0xDC0;
 
+/// The format that IA32_PERF_CAPABILITIES names where the records are architectural.
+const ARCHITECTURAL: u8 = 0x3F;
 const IA32_LBR_CTL: u32 = 0x14CE;
 const IA32_LBR_DEPTH: u32 = 0x14CF;
 const IA32_LBR_0_FROM_IP: u32 = 0x1500;
@@ -88,10 +91,14 @@ impl Lbr {
         }
         let (found, status) = match info.scheme {
             Ok(Scheme::AmdV2) => (amd(cpuid), info.msrs.global),
-            Ok(Scheme::Intel(version @ 2..)) => (
-                architectural(cpuid).or_else(|| model_specific(info, capabilities as u8 & 0x3F)),
-                info.msrs.global.filter(|_| version >= 4),
-            ),
+            Ok(Scheme::Intel(version @ 2..)) => {
+                let format = capabilities as u8 & 0x3F;
+                let status = info.msrs.global.filter(|_| version >= 4);
+                // A hypervisor may leave them in CPUID, and yet lack their registers or their freezing.
+                let is_whole = status.is_some() && (format == ARCHITECTURAL || !info.hypervisor);
+                let found = architectural(cpuid).filter(|_| is_whole);
+                (found.or_else(|| model_specific(info, format)), status)
+            }
             _ => (None, None),
         };
         match found {
@@ -111,7 +118,7 @@ impl Lbr {
         // Another user's interrupt may just have cleared `RECORD`.
         let (msr, enable) = match self.design {
             Design::ModelSpecific { .. } => (IA32_DEBUGCTL, RECORD | FREEZE_ON_PMI),
-            Design::Architectural { .. } => (IA32_LBR_CTL, 1),
+            Design::Architectural { .. } => (IA32_LBR_CTL, RECORD),
             Design::Amd => (AMD_DEBUG_EXTN_CFG, AMD_LBR_V2_ENABLE),
         };
         // SAFETY: the caller of `detect` vouches for the register.
@@ -150,7 +157,7 @@ impl Lbr {
                     let types = if filters & 2 != 0 { 0x7F << 16 } else { 0 };
                     // Writing the depth empties the records.
                     changes.set(hardware, IA32_LBR_DEPTH, WHOLE, self.depth.into());
-                    changes.set(hardware, IA32_LBR_CTL, WHOLE, types | rings | 1);
+                    changes.set(hardware, IA32_LBR_CTL, WHOLE, types | rings | RECORD);
                 }
                 Design::Amd => {
                     let registers = 0..2 * u32::from(self.depth);
@@ -173,6 +180,25 @@ impl Lbr {
                 Some(global) => hardware.read_msr(global.status) & FROZEN != 0,
                 None => hardware.read_msr(IA32_DEBUGCTL) & RECORD == 0,
             }
+        }
+    }
+
+    /// For frozen records: whether they had stopped before that, as a debug exception makes them, and so
+    /// are stale. If so, this starts them again. Without a status bit, the two cannot be told apart.
+    pub(crate) fn restart_if_stopped(&self, hardware: &impl Hardware) -> bool {
+        let control = match (self.design, self.status) {
+            (Design::ModelSpecific { .. }, Some(_)) => IA32_DEBUGCTL,
+            (Design::Architectural { .. }, _) => IA32_LBR_CTL,
+            _ => return false,
+        };
+        // SAFETY: the caller of `detect` vouches for the register, and `start` has set this bit of it.
+        unsafe {
+            let value = hardware.read_msr(control);
+            if value & RECORD == 0 {
+                hardware.write_msr(control, value | RECORD);
+                self.thaw(hardware);
+            }
+            value & RECORD == 0
         }
     }
 

@@ -11,7 +11,10 @@
 
 use barepmc_events::Pmu::{self, *};
 use barepmc_wire::{Access, Cause, DataSource, NoDetail, Scheme};
-use x86::msr::{IA32_DEBUGCTL, IA32_DS_AREA, IA32_MISC_ENABLE, IA32_PEBS_ENABLE, MSR_PEBS_LD_LAT};
+use x86::msr::{
+    IA32_BIOS_SIGN_ID, IA32_DEBUGCTL, IA32_DS_AREA, IA32_MISC_ENABLE, IA32_PEBS_ENABLE,
+    MSR_PEBS_LD_LAT,
+};
 
 use super::{
     changes::{Changes, WHOLE},
@@ -105,8 +108,8 @@ impl Pebs {
             return Err(absent);
         }
         let format = match capabilities >> 8 & 0xF {
-            4 | 5 if capabilities & BASELINE != 0 => Format::BasicAndMemory,
-            4 | 5 => Format::Basic,
+            4..=6 if capabilities & BASELINE != 0 => Format::BasicAndMemory,
+            4..=6 => Format::Basic,
             // No hypervisor is known to pass the older formats on, whatever CPUID says.
             _ if info.is_virtual() || info.pmu == Architectural => return Err(absent),
             0 if ecx & DTES64 == 0 && cfg!(target_arch = "x86") => Format::Narrow,
@@ -116,6 +119,11 @@ impl Pebs {
             3 => Format::WithTime,
             _ => return Err(absent),
         };
+        // SAFETY: the caller's promise. Sandy Bridge has the register, which CPUID has just filled in.
+        let microcode = || unsafe { hardware.read_msr(IA32_BIOS_SIGN_ID) } >> 32;
+        if info.pmu == SandyBridge && microcode() < least_sandy_bridge_microcode(info) {
+            return Err(NoDetail::PEBS_MICROCODE);
+        }
         Ok(Self {
             pmu: info.pmu,
             format,
@@ -172,6 +180,7 @@ impl Pebs {
             changes.set(hardware, IA32_DS_AREA, WHOLE, store.address());
             changes.note(hardware, IA32_PEBS_ENABLE, WHOLE);
         }
+        self.acknowledge(hardware, store, 0);
     }
 
     /// Has just these frozen counters write records.
@@ -301,6 +310,16 @@ impl Pebs {
             latency: latency.min(u16::MAX.into()) as u16,
             ..Access::default()
         })
+    }
+}
+
+/// The first revision of the microcode with which PEBS works, as Linux lists them.
+fn least_sandy_bridge_microcode(info: &PmuInfo) -> u64 {
+    match (info.model.model, info.model.stepping) {
+        (0x2A, 7) => 0x28,
+        (0x2D, 6) => 0x618,
+        (0x2D, 7) => 0x70C,
+        _ => u64::MAX,
     }
 }
 

@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 /// Room for a record of each of eight counters, and a spare one, in the longest format.
 const BUFFER_BYTES: usize = 2048;
-/// Up to the last reset value of format 5.
+/// Up to the last reset value of formats 5 and 6.
 const AREA_BYTES: usize = 448;
 
 /// How a CPU lays out its records.
@@ -21,7 +21,7 @@ pub(super) enum Format {
     WithCause,
     /// Format 3 adds the time.
     WithTime,
-    /// Formats 4 and 5, with only their basic group.
+    /// Formats 4 to 6, with only their basic group.
     Basic,
     /// The same with the memory group.
     BasicAndMemory,

@@ -112,3 +112,23 @@ fn a_deep_chain_or_a_copy_is_cut_to_make_room() {
         }
     }
 }
+
+#[test]
+fn records_that_a_debug_exception_stopped_are_not_sent_and_start_again() {
+    for (part, control) in [(skylake(), 0x1D9), (granite_rapids(), 0x14CE)] {
+        let machine = boot(part, 1);
+        let probe = Probe::sample(Event::BRANCHES.on_counter(0).period(500)).branches();
+        machine.profiler.start(&[probe]).unwrap();
+        let (before, after) = (CODE, CODE + 0x1000);
+        let spin = |at| (0..5000).for_each(|_| retire(&machine, &Op::jump(at, at, false)));
+        spin(before);
+        let stopped = machine.msr(control) & !1;
+        machine.core().part.write(control, stopped);
+        spin(after);
+        let mut found = found(&Host::new(&machine).finish());
+        found.retain(|it| it.interrupted == after as usize + SKID);
+        let own = (after as usize, after as usize, Prediction::Right);
+        assert_eq!(weight(&found, |it| it.branches.is_empty()), 1);
+        assert_near(weight(&found, |it| it.branches == [own; 32]), 9, 1);
+    }
+}

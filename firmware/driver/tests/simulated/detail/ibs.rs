@@ -240,3 +240,67 @@ fn one_nmi_after_the_stop_is_claimed() {
         assert_eq!(machine.core().handed_back, 1);
     });
 }
+
+/// Has a running IBS reach its operation at once, and raise its NMI.
+fn tag_now(machine: &Machine) {
+    let control = machine.msr(OP_CTL);
+    machine
+        .core()
+        .part
+        .write(OP_CTL, control | 0x7FF_FFFF << 32);
+    retire(machine, &Op::at(CODE));
+}
+
+/// Whether IBS has stopped at an operation that nobody has read.
+fn stands_still(machine: &Machine) -> bool {
+    machine.msr(OP_CTL) & 1 << 18 != 0
+}
+
+/// Unlike a counter, IBS is not frozen while the driver works.
+#[test]
+fn an_operation_at_any_point_of_a_start_a_hook_or_a_stop_is_claimed_and_ibs_goes_on() {
+    let start = |machine: &Machine| {
+        let probe = sample(DcMisses, 500).exact().per_task();
+        machine.profiler.start(&[probe]).unwrap();
+    };
+    let switch = |machine: &Machine| {
+        let task = machine.profiler.task_spawned(1, "task", Task::NONE);
+        machine.profiler.task_switched(task);
+    };
+    let read = |machine: &Machine| _ = machine.count(0, Scope::Cpu(0));
+    let stop = |machine: &Machine| machine.profiler.stop().unwrap();
+    let steps: [fn(&Machine); 4] = [start, switch, read, stop];
+    for (position, step) in steps.iter().enumerate() {
+        for point in 0.. {
+            let machine = boot(zen4(), 1);
+            steps[..position].iter().for_each(|step| step(&machine));
+            machine.schedule(point, tag_now);
+            step(&machine);
+            if machine.cancel() {
+                assert!(point > 10);
+                break;
+            }
+            let found = (machine.sum(|it| it.handed_back), stands_still(&machine));
+            assert_eq!(found, (0, false), "step {position}, point {point}");
+        }
+    }
+}
+
+#[test]
+fn a_late_nmi_is_claimed_from_the_moment_that_ibs_stops() {
+    for point in 0.. {
+        let machine = boot(zen4(), 1);
+        let probe = sample(DcMisses, 500).exact();
+        machine.profiler.start(&[probe]).unwrap();
+        machine.schedule(point, |machine| {
+            if machine.msr(OP_CTL) == 0 {
+                machine.nmi();
+            }
+        });
+        machine.profiler.stop().unwrap();
+        if machine.cancel() {
+            return assert!(point > 10);
+        }
+        assert_eq!(machine.core().handed_back, 0, "point {point}");
+    }
+}

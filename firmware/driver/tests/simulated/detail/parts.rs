@@ -56,7 +56,14 @@ pub fn westmere() -> Part {
 }
 
 pub fn sandy_bridge() -> Part {
-    big(0x2_06A7, VERSION_3, 0x1C3, 16)
+    sandy_bridge_with(0x2_06A7, 0x28)
+}
+
+/// With this revision of its microcode.
+pub fn sandy_bridge_with(signature: u32, revision: u64) -> Part {
+    big(signature, VERSION_3, 0x1C3, 16)
+        .registers(0x8B..=0x8B)
+        .preset(0x8B, revision << 32)
 }
 
 pub fn haswell() -> Part {
@@ -90,6 +97,11 @@ pub fn granite_rapids() -> Part {
         .registers(0x1200..=0x121F)
         .registers(0x1500..=0x151F)
         .registers(0x1600..=0x161F)
+}
+
+/// With format 6, and no table of events in the driver.
+pub fn lunar_lake() -> Part {
+    granite_rapids().signature(0xB_06D1).preset(0x345, 0x46FF)
 }
 
 pub fn goldmont() -> Part {

@@ -180,6 +180,7 @@ fn cycles_and_instructions_use_each_parts_precise_event() {
         (haswell(), (0, 0x1080_01C2), (1, 0x1C0)),
         (skylake(), (0, 0x1080_00C0), (1, 0x1C0)),
         (ice_lake(), (0, 0x3C), (0, 0xC0)),
+        (lunar_lake(), (0, 0x3C), (0, 0xC0)),
     ] {
         for (event, expected) in [(Cycles, cycles), (Instructions, instructions)] {
             let machine = boot(part.clone(), 1);
@@ -414,4 +415,16 @@ fn misses_have_a_shorter_default_period() {
             period
         );
     }
+}
+
+/// KVM raises no interrupt for a record while the threshold's bit is still set.
+#[test]
+fn a_threshold_bit_with_no_record_is_cleared() {
+    let machine = boot(ice_lake_guest().preset(0x38E, 1 << 62), 1);
+    let probe = sample(DcMisses, 400).exact();
+    machine.profiler.start(&[probe]).unwrap();
+    assert_eq!(machine.msr(0x38E), 0);
+    machine.core().part.write(0x38E, 1 << 62);
+    machine.nmi();
+    assert_eq!(machine.msr(0x38E), 0);
 }

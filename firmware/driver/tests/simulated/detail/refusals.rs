@@ -196,3 +196,34 @@ fn each_reason_keeps_its_number_and_fits_a_c_kernels_message() {
         assert!(reason.to_string().len() <= 175, "{reason}");
     }
 }
+
+#[test]
+fn sandy_bridge_needs_the_microcode_that_mends_its_pebs() {
+    let probes = [of(Instructions).precise()];
+    for (signature, mended) in [(0x2_06A7, 0x28), (0x2_06D6, 0x618), (0x2_06D7, 0x70C)] {
+        let old = sandy_bridge_with(signature, mended - 1);
+        assert_refused(old, &probes, NoDetail::PEBS_MICROCODE);
+        let machine = boot(sandy_bridge_with(signature, mended), 1);
+        machine.profiler.start(&probes).unwrap();
+    }
+}
+
+/// These parts fault on any access to the registers that they lack.
+#[test]
+fn a_feature_that_a_hypervisor_only_announces_is_not_touched() {
+    let ibs = Part::amd(0xA1_0F11)
+        .leaf(0x8000_0001, 0, [0, 0, 1 << 10, 0])
+        .leaf(0x8000_001B, 0, [0xBFF, 0, 0, 0]);
+    let (precise, branches) = (of(Cycles).precise(), of(Cycles).branches());
+    assert_refused(ibs.virtualised(), &[precise], NoDetail::IBS_HIDDEN);
+
+    let announcing_lbrs = |part: Part| {
+        (part.last_leaf(0x1C).leaf(7, 0, [0, 0, 0, 1 << 19])).leaf(0x1C, 0, [0xB, 7, 7, 0])
+    };
+    // The first cannot say that they are frozen, and the second names no format for them.
+    let version_2 = ice_lake_guest().preset(0x345, 0x4FF);
+    let version_5 = ice_lake_guest().leaf(0xA, 0, [0x0830_0805, 0, 0, 0x603]);
+    for part in [version_2, version_5].map(announcing_lbrs) {
+        assert_refused(part, &[branches], NoDetail::BRANCHES_HIDDEN);
+    }
+}
