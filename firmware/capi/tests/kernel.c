@@ -274,7 +274,11 @@ static void in_detail(void)
     CHECK(barepmc_start(&probe, 1, NULL, &error) == BAREPMC_NO_DETAIL && error.event == 0);
     probe.flags = BAREPMC_DATA | BAREPMC_LAST_BRANCHES;
     OK(barepmc_start(&probe, 1, NULL, NULL));
+    stack_used();
     for (size_t at = 0; at < 8 * sizeof big_table; at += 64) (void)big_table[at % sizeof big_table];
+    size_t nmi = stack_used();
+    print_number("stack for an NMI: ", nmi);
+    CHECK(nmi <= 2048);
     OK(barepmc_finish(NULL));
 }
 

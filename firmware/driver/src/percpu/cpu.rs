@@ -60,7 +60,7 @@ impl Cpu {
         fill: impl FnOnce(&mut CpuState) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let fill = |state: &mut CpuState| {
-            *state = CpuState::default();
+            state.clear();
             self.refused.store(0, Relaxed);
             self.regions_calibrated.store(false, Relaxed);
             self.ring.clear();

@@ -144,6 +144,12 @@ pub(crate) struct CpuState {
 }
 
 impl CpuState {
+    /// Inlined, the new value would be built in a frame that every pump has.
+    #[inline(never)]
+    pub(super) fn clear(&mut self) {
+        *self = Self::default();
+    }
+
     /// Reads the counter at `position`, if it is a plain sampled one. If it has overflowed, this returns its
     /// event, the counter and the skid.
     #[inline(always)]

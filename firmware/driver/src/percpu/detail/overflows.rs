@@ -24,7 +24,7 @@ use crate::{
 const LONGEST_RUN: usize = 64 << 10;
 /// About how many operations an optimised handler runs after it has armed IBS. IBS cannot be frozen, so
 /// without an allowance for them each period would hold that much less of the interrupted code.
-const WAY_OUT: u32 = 150;
+const WAY_OUT: u32 = 128;
 
 /// What came of looking at one event's source.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -92,7 +92,7 @@ pub fn retire(machine: &Machine, op: &Op) {
 /// IBS counts the operations with which the handler returns, as many as the demo kernel's has.
 fn count_way_out(part: &mut Part) {
     if part.has(0xC001_1033) && part.read(0xC001_1033) >> 17 & 3 == 1 {
-        change(part, 0xC001_1033, |it| it + (150 << 32));
+        change(part, 0xC001_1033, |it| it + (128 << 32));
     }
 }
 
