@@ -9,12 +9,14 @@ use barepmc_wire::DataSource;
 
 use super::{Accesses, CACHE_LINE, Inlining, Label, Named, accesses::Sampled};
 use crate::{
-    profile::{Bucket, EventProfile, Holder, Profile},
+    profile::{Bucket, EventProfile, Holder, Profile, Weight},
     text::percent,
 };
 
 /// The percentage of a line's samples that must agree on how it is shared.
 const CLEAR_MAJORITY: f64 = 90.0;
+/// With fewer samples than this, two CPUs that use the same fields may by chance be seen on different ones.
+const FEWEST_FOR_FALSE: f64 = 10.0;
 /// The most functions that are listed for a field.
 const FUNCTIONS: usize = 10;
 
@@ -27,7 +29,7 @@ pub(crate) enum Sharing {
     True,
     /// Some of each.
     Mixed,
-    /// Another core modifies it, but was not sampled doing so.
+    /// It does move, but the samples do not show who writes what.
     Unknown,
     /// No sample shows that it is written, so each CPU may keep a copy.
     None,
@@ -52,6 +54,8 @@ pub(crate) struct Side {
     pub offset: u64,
     pub cpus: BTreeSet<u16>,
     pub accesses: Accesses,
+    /// Whether these samples are of code that writes it, though they may all be loads.
+    pub is_written: bool,
     pub functions: Vec<Named>,
 }
 
@@ -74,6 +78,15 @@ pub(crate) struct CacheLines<'a> {
     profile: &'a Profile,
     /// The most contended first.
     lines: Vec<Shared<'a>>,
+    /// The samples of the other events, in order of line.
+    others: Vec<Sampled<'a>>,
+}
+
+/// What the samples of all events show of one field.
+#[derive(Default)]
+struct Usage {
+    cpus: BTreeSet<u16>,
+    is_written: bool,
 }
 
 struct Shared<'a> {
@@ -134,10 +147,22 @@ impl Profile {
             lines.retain(|line| line.samples.iter().any(&mut concerns));
         }
         lines.sort_by_key(|line| Reverse((line.contended, line.weight)));
+        let other_events = self.events.iter().filter(|it| !std::ptr::eq(*it, event));
+        let mut others = Vec::from_iter(other_events.flat_map(|event| {
+            let sampled = |bucket| (event.touch(bucket)).map(|touch| Sampled { bucket, touch });
+            event.buckets.iter().filter_map(sampled)
+        }));
+        others.sort_unstable_by_key(line_of);
         CacheLines {
             profile: self,
             lines,
+            others,
         }
+    }
+
+    fn is_write(&self, sampled: &Sampled) -> bool {
+        let access = sampled.touch.access;
+        access.is_store || access.is_locked || self.is_update(sampled.bucket)
     }
 }
 
@@ -170,16 +195,19 @@ impl CacheLines<'_> {
             (label.image, separator) = (holder.image, ", ");
         }
         let (cpus, accesses) = (cpus_of(&line.samples), Accesses::of(&line.samples));
-        let sharing = match (line.contended, cpus.len()) {
-            (0, _) => Sharing::None,
-            (_, 1) => Sharing::Unknown,
-            _ => judge(fields.values(), &accesses),
+        let usages = self.usages(line);
+        let samples = fields.iter();
+        let samples = samples.map(|((start, _), it)| (*start, Accesses::of(it).samples()));
+        let sharing = match line.contended {
+            0 => Sharing::None,
+            _ => judge(samples, &usages, accesses.weight),
         };
         let sides = fields.into_iter().map(|((_, name), samples)| Side {
             name,
             offset: samples[0].touch.address - address,
             cpus: cpus_of(&samples),
             accesses: Accesses::of(&samples),
+            is_written: samples.iter().any(|it| profile.is_write(it)),
             functions: profile.functions_of(&samples, inlining, FUNCTIONS),
         });
         CacheLine {
@@ -192,22 +220,44 @@ impl CacheLines<'_> {
             sides: sides.collect(),
         }
     }
+
+    /// How each field of `line` is used, by its address. One event may see only the reads, and
+    /// another only the writes.
+    fn usages(&self, line: &Shared) -> BTreeMap<u64, Usage> {
+        let key = line_of(&line.samples[0]);
+        let others = &self.others[self.others.partition_point(|it| line_of(it) < key)..];
+        let others = others.iter().take_while(|it| line_of(it) == key);
+        let (mut usages, mut starts) = (BTreeMap::<u64, Usage>::new(), BTreeMap::new());
+        for sampled in line.samples.iter().chain(others) {
+            let start = starts.entry((sampled.touch.address, sampled.touch.holder));
+            let start = start.or_insert_with(|| self.profile.spot(sampled.touch).start);
+            let usage = usages.entry(*start).or_default();
+            usage.cpus.insert(sampled.bucket.cpu);
+            usage.is_written = usage.is_written || self.profile.is_write(sampled);
+        }
+        usages
+    }
 }
 
-/// A field is truly shared if it is written, and several CPUs touch it. Where only loads were
-/// sampled, any field may be the one that is written.
-fn judge<'a>(fields: impl Iterator<Item = &'a Vec<Sampled<'a>>>, line: &Accesses) -> Sharing {
-    let is_truly_shared = |field: &&Vec<Sampled>| {
-        let is_written = line.stores == 0 || field.iter().any(|it| it.touch.access.is_store);
-        is_written && cpus_of(field.iter()).len() > 1
-    };
-    let truly_shared = fields.filter(is_truly_shared).flatten();
-    let share = percent(
-        truly_shared.map(|it| it.bucket.weight).sum(),
-        line.samples(),
-    );
+/// Judges a contended line with `all` samples, given the address and the samples of its `fields`. A
+/// field is truly shared if it is written, and several CPUs touch it.
+fn judge(
+    fields: impl Iterator<Item = (u64, u64)>,
+    usages: &BTreeMap<u64, Usage>,
+    all: Weight,
+) -> Sharing {
+    let cpus = BTreeSet::from_iter(usages.values().flat_map(|it| &it.cpus));
+    // A miss falls on the field that a CPU reads first, which need not be one that any CPU writes.
+    if cpus.len() == 1 || !usages.values().any(|it| it.is_written) {
+        return Sharing::Unknown;
+    }
+    let is_truly_shared = |usage: &Usage| usage.is_written && usage.cpus.len() > 1;
+    let truly_shared = fields.filter(|(start, _)| is_truly_shared(&usages[start]));
+    let share = percent(truly_shared.map(|it| it.1).sum(), all.samples);
     if share >= CLEAR_MAJORITY {
         Sharing::True
+    } else if !all.is_exact() && all.effective_samples() < FEWEST_FOR_FALSE {
+        Sharing::Unknown
     } else if share <= 100.0 - CLEAR_MAJORITY {
         Sharing::False
     } else {

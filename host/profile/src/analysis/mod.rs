@@ -13,6 +13,7 @@ mod jumps;
 mod slice;
 mod titles;
 mod tree;
+mod updates;
 
 pub use crate::profile::Inlining;
 pub(crate) use accesses::{Accesses, Named, source_keyword};

@@ -19,6 +19,10 @@ struct queue run_queue[8];
 long table[1 << 16];
 CALLER(reader)
 CALLER(writer)
+__asm__(\"in_add: incq (%rdi); ret\");
+__asm__(\"in_update: mov 8(%rdi), %rax; test %rax, %rax; jz 1f; ret; 1: movq $1, 8(%rdi); ret\");
+__asm__(\"in_copy: mov (%rdi), %rax; mov %rax, 8(%rdi); ret\");
+__asm__(\"in_walk: mov (%rdi), %rdi; mov %rax, (%rdi); ret\");
 ";
 const HIGHER_HALF: &str = "-mcmodel=kernel -Wl,-Ttext-segment=0xffffffff80000000";
 
@@ -123,7 +127,7 @@ fn lines_are_ranked_by_contention_and_judged_by_their_fields() {
         (1, 1, head, hit, 1),
         (2, 0, head, store(), 400),
         (2, 1, lock, store(), 400),
-        // Only loads are sampled.
+        // Only loads are sampled, and their code writes nothing.
         (3, 0, lock, taken, 300),
         (3, 1, lock, taken, 300),
         (4, 0, head, taken, 200),
@@ -155,8 +159,8 @@ fn lines_are_ranked_by_contention_and_judged_by_their_fields() {
         columns(&lines, &["address", "contended", "sharing", "cpus"]),
         json!([
             [at(2), 800, "false", [0, 1]],
-            [at(3), 600, "true", [0, 1]],
-            [at(4), 400, "false", [0, 1]],
+            [at(3), 600, "unknown", [0, 1]],
+            [at(4), 400, "unknown", [0, 1]],
             [at(5), 200, "false", [0, 1, 2]],
             [at(6), 50, "unknown", [1]],
             [at(1), 2, "true", [0, 1]],
@@ -174,6 +178,52 @@ fn lines_are_ranked_by_contention_and_judged_by_their_fields() {
         ])
     );
     assert_eq!(lines[3]["fields"][1]["functions"][0]["name"], "writer");
+}
+
+/// The verdict on a line whose misses each have an event, a CPU, code, an offset and a count.
+fn verdict(built: &Built, misses: &[(u8, u16, &str, u64, u16)]) -> Value {
+    let stream = built.stream_in(wire::Detail::DATA);
+    let mut stream = stream.sampled("stores", 1).in_detail(wire::Detail::DATA);
+    for &(event, cpu, code, offset, count) in misses {
+        (stream.event, stream.cpu) = (event, cpu);
+        let access = [load(DataSource::OtherCoreModified, 70), store()][usize::from(event)];
+        let address = built.at("run_queue") + offset;
+        stream.touch(&[built.at(code)], access, address, count);
+    }
+    first_event(&mut stream, &[built], Detail::CacheLine)["cache_lines"][0]["sharing"].take()
+}
+
+#[test]
+fn a_verdict_needs_a_write_in_the_code_or_in_another_event() {
+    let built = Built::kernel(&[("data.c", SOURCE)], "");
+    let (head, lock) = (0, 8);
+    for (code, apart, together) in [
+        ("in_add", "false", "true"),
+        ("in_update", "false", "true"),
+        ("in_copy", "unknown", "unknown"),
+        ("in_walk", "unknown", "unknown"),
+    ] {
+        let of = |other| verdict(&built, &[(0, 0, code, head, 50), (0, 1, code, other, 50)]);
+        assert_eq!([of(lock), of(head)], [apart, together], "{code}");
+    }
+    let few = [(0, 0, "in_add", head, 2), (0, 1, "in_add", lock, 2)];
+    assert_eq!(verdict(&built, &few), "unknown");
+
+    // A queue: each CPU reads the field that the other writes.
+    let queue = [
+        (0, 0, "in_copy", head, 50),
+        (0, 1, "in_copy", lock, 50),
+        (1, 0, "in_writer", lock, 5),
+        (1, 1, "in_writer", head, 5),
+    ];
+    assert_eq!(verdict(&built, &queue), "true");
+    // Both read a setting, beside which one of them keeps a count.
+    let setting = [
+        (0, 0, "in_copy", head, 50),
+        (0, 1, "in_copy", head, 50),
+        (1, 0, "in_writer", lock, 5),
+    ];
+    assert_eq!(verdict(&built, &setting), "false");
 }
 
 #[test]

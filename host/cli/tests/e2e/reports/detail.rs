@@ -134,8 +134,8 @@ fn the_falsely_shared_line_has_both_fields_and_both_functions() {
         &format!(
             "samples share ± contended latency sharing CPUs cache line
              120 12.00% ±2.96 120 70 false 0-1 [line {:#x}] counts
-             60 6.00% ±2.30 70 0 ├ +0x00 counts.sent, read by sender
-             60 6.00% ±2.30 70 1 └ +0x04 counts.received, read by receiver
+             60 6.00% ±2.30 70 0 ├ +0x00 counts.sent, read and written by sender
+             60 6.00% ±2.30 70 1 └ +0x04 counts.received, read and written by receiver
 
              false: the CPUs use different fields, and would not contend if each had a line of its own",
             known.chain("counts")[0]

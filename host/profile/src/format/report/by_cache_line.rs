@@ -52,10 +52,10 @@ fn cpu_list(cpus: &BTreeSet<u16>) -> String {
 
 /// A field, how it was touched and by which functions.
 fn side_text(side: &Side) -> String {
-    let how = match (side.accesses.loads, side.accesses.stores) {
-        (0, 0) => "touched",
-        (_, 0) => "read",
-        (0, _) => "written",
+    let how = match (side.accesses.loads, side.is_written) {
+        (0, false) => "touched",
+        (_, false) => "read",
+        (0, true) => "written",
         _ => "read and written",
     };
     let shown = side.functions.iter().take(FUNCTIONS_SHOWN);
@@ -145,7 +145,8 @@ fn write_legend(lines: &[CacheLine], out: &mut dyn Write) -> io::Result<()> {
         ),
         (
             Sharing::Unknown,
-            "another core writes the line, but was not sampled on it",
+            "the samples do not show who writes which field; record for longer, or add an \
+             event of stores",
         ),
         (
             Sharing::None,
@@ -161,6 +162,11 @@ fn write_legend(lines: &[CacheLine], out: &mut dyn Write) -> io::Result<()> {
         writeln!(
             out,
             "Only loads were sampled here, so a field that is written and never read does not show."
+        )?;
+    } else if is_contended && lines.iter().all(|it| it.accesses.loads == 0) {
+        writeln!(
+            out,
+            "Only stores were sampled here, so a CPU that only reads a field does not show on it."
         )?;
     }
     Ok(())
