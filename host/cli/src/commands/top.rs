@@ -24,6 +24,7 @@ Keys:
   up, down     choose a function
   enter, left  open its callers, and go back
   o, s         show offsets into functions, or addresses instead of symbols
+  d            with --data, switch between data and functions
 
 When the output is not a terminal, a table is printed after each interval.";
 
@@ -69,7 +70,10 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
     let options = TopOptions {
         interval: args.interval,
         accumulate: args.cumulative,
-        detail: Detail::Function,
+        detail: match args.sampling.data {
+            true => Detail::Data,
+            false => Detail::Function,
+        },
         threshold: args.threshold,
     };
     let plan = args.measure.plan(args.sampling.settings());

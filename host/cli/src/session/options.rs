@@ -36,7 +36,7 @@ pub struct SampleOptions {
     copy_stack: Option<u16>,
     /// Keep each sample's data address, latency and source; with no -e, sample L1 data misses
     #[arg(long, conflicts_with = "exact_period")]
-    data: bool,
+    pub data: bool,
     /// Keep the last branches that were taken before each sample
     #[arg(short, long, conflicts_with = "exact_period")]
     branches: bool,

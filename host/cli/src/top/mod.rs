@@ -153,6 +153,9 @@ impl Top {
             Key::Char('a') => model.set_accumulate(!model.accumulate),
             Key::Char('o') => model.toggle(Detail::Offset),
             Key::Char('s') => model.toggle(Detail::Address),
+            Key::Char('d') if model.profile().is_some_and(|it| it.has_data()) => {
+                model.toggle(Detail::Data);
+            }
             Key::Char('\n') | Key::Right => model.open(),
             Key::Esc | Key::Backspace | Key::Left => model.close(),
             Key::Up | Key::Char('k') => model.move_cursor(-1),
@@ -201,6 +204,7 @@ fn column_names(model: &Model) -> [&'static str; 2] {
     match (model.opened.is_empty(), model.detail) {
         (false, _) => ["share", "caller"],
         (_, Detail::Function) => ["self", "function"],
+        (_, Detail::Data) => ["self", "data"],
         _ => ["self", "address"],
     }
 }

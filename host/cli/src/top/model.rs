@@ -184,6 +184,8 @@ impl Model {
         };
         let mut rows: Vec<_> = shown.keys().map(row).collect();
         rows.retain(|row| row.own as f64 * 100.0 >= self.threshold * all.samples as f64);
+        // In a chain, functions come before the data. They show when that is opened.
+        rows.retain(|row| self.detail != Detail::Data || row.own != 0);
         rows.sort_by_key(|row| std::cmp::Reverse((row.own, row.total)));
         self.abridger = Abridger::new(rows.iter().map(|row| &*row.name), NAME_WIDTH);
         (self.rows, self.samples, self.weight) = (rows, all.samples, all);
