@@ -168,6 +168,16 @@ fn check_events([old, new]: [&Profile; 2], differences: &[Difference]) -> anyhow
             term::warn(format!("only one of the recordings sampled {name}"));
         }
     }
+    for event in &old.events {
+        let namesake = new.events.iter().find(|it| it.name == event.name);
+        if namesake.is_some_and(|it| it.omits_stores != event.omits_stores) {
+            term::warn(format!(
+                "one recording has the {} of loads only, since PEBS leaves out those of stores\n\
+                 help: record both with the same options",
+                event.name
+            ));
+        }
+    }
     if old.source != new.source {
         let (old, new) = (old.source_name(), new.source_name());
         term::warn(format!(

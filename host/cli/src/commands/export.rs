@@ -95,6 +95,12 @@ impl Args {
         use Format::{Callgrind, Firefox, Flamegraph, Folded, Gprof, Perf, Pprof};
         let named = &[Folded, Flamegraph, Firefox][..];
         let framed = &[Folded, Flamegraph, Firefox, Callgrind, Pprof][..];
+        if self.naming.by.is_of_data() && !matches!(self.format, Folded | Flamegraph) {
+            return Err(exit::usage(
+                "this format cannot be split by data\n\
+                 help: folded and flamegraph can, and perf holds every address without --by",
+            ));
+        }
         for (given, option, formats) in [
             (!self.group.is_empty(), "--group", named),
             (self.naming.by != By::Function, "--by", named),
@@ -121,9 +127,6 @@ impl Args {
             }
             Firefox if self.naming.by == By::Task => Err(exit::usage(
                 "--by task does not apply to this format\nhelp: --group task gives each a timeline",
-            )),
-            Firefox if self.naming.by.is_of_data() => Err(exit::usage(
-                "this format cannot show data\nhelp: folded and flamegraph can, and perf holds every address",
             )),
             _ => Ok(()),
         }

@@ -37,6 +37,17 @@ fn without_a_terminal_it_prints_tables() {
 }
 
 #[test]
+fn with_data_it_shows_variables() {
+    let words = "top --data --demo data --append rounds=8 --cpu corei7";
+    let outcome = Sandbox::new().run(words).succeeds();
+    let mut lines = outcome.stdout.lines();
+    let row = lines.rfind(|line| line.ends_with(" hot_table")).unwrap();
+    let share = row.trim_start().split('%').next().unwrap();
+    assert_near("hot_table", share.parse().unwrap(), 75.0, 4.0);
+    outcome.prints("dc-misses of loads only, ");
+}
+
+#[test]
 fn it_takes_keys_and_leaves_the_terminal_as_it_was() {
     let sandbox = Sandbox::new();
     let adapter = Adapter::plug_in(&sandbox, "tty");

@@ -118,7 +118,8 @@ impl Profile {
         sampled.collect()
     }
 
-    /// Tells whether a sample's data is called `name`, or a function in its chain is.
+    /// Tells whether a sample's data, its element or its field is called `name`, or a function in
+    /// its chain is.
     pub(super) fn concerns<'a>(&'a self, name: &'a str) -> impl FnMut(&Sampled) -> bool + 'a {
         let catalog = &*self.catalog;
         let mut stacks = HashMap::<StackId, bool>::default();
@@ -138,9 +139,16 @@ impl Profile {
             let mut names = [&*label, plain, without_task].into_iter();
             names.any(|full| is_called(full, name))
         };
+        let may_be_part = name.contains(['[', '.', '+']);
+        let is_its_part = move |touch: &Touch| {
+            let spot = self.spot(touch);
+            let mut names = spot.field.into_iter().chain([spot.name]);
+            names.any(|full| is_called(&full, name))
+        };
         move |sampled| {
             *(stacks.entry(sampled.bucket.stack)).or_insert_with_key(calls_it)
                 || *(holders.entry(sampled.touch.holder)).or_insert_with_key(is_it)
+                || may_be_part && is_its_part(sampled.touch)
         }
     }
 

@@ -1,6 +1,6 @@
 //! Makes a profile of the samples that pass a filter.
 
-use barepmc_wire::{Detail, Label, Source, Vendor};
+use barepmc_wire::{Code, Detail, Label, Source, Vendor};
 
 use super::{
     Bucket, Catalog, Diagnostics, EventProfile, Filter, Profile, SiteKind, StackId, SymbolError,
@@ -81,6 +81,7 @@ impl Symbolizer {
         let mut profile = EventProfile {
             name: printable(&event.name).into_owned(),
             config: event.config.clone(),
+            omits_stores: omits_stores(recording, event),
             samples: 0,
             overflows: 0,
             filtered: 0,
@@ -155,6 +156,16 @@ impl Symbolizer {
             nanoseconds: nanoseconds.unwrap_or(sample.ticks.saturating_sub(started)),
         })
     }
+}
+
+/// PEBS has events for the misses of loads, but none for those of loads and stores together.
+fn omits_stores(recording: &Recording, event: &Event) -> bool {
+    /// The ids of `cache-misses`, `dc-misses` and `dtlb-misses`, which never change.
+    const DATA_MISSES: [u8; 3] = [4, 7, 10];
+    let is_pebs = event.config.mode.detail().has(Detail::PRECISE)
+        && !recording.source().is_some_and(Source::is_outside)
+        && recording.cpus().any(|it| it.vendor == Vendor::Intel);
+    is_pebs && matches!(event.config.code, Code::Portable(id) if DATA_MISSES.contains(&id))
 }
 
 fn processor(recording: &Recording) -> String {

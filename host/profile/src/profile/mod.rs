@@ -102,6 +102,8 @@ pub struct EventProfile {
     pub name: String,
     /// How it was measured.
     pub config: EventConfig,
+    /// Whether the misses of stores are left out, though the event of this name usually has them.
+    pub omits_stores: bool,
     /// The samples that passed the filter. Each stands for one period.
     pub samples: u64,
     /// The overflows behind them: fewer, where the period was stretched.
@@ -266,7 +268,15 @@ impl EventProfile {
             ""
         };
         let (samples, period) = (grouped(self.samples), grouped(self.config.period.into()));
-        let mut text = format!("{}, {samples} samples, period {period}{unit}", self.name);
+        let (name, part) = (
+            &self.name,
+            if self.omits_stores {
+                " of loads only"
+            } else {
+                ""
+            },
+        );
+        let mut text = format!("{name}{part}, {samples} samples, period {period}{unit}");
         if self.weight().is_exact() {
             text = format!("{}, {samples} counted exactly", self.name);
         }

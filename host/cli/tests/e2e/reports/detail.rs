@@ -111,6 +111,14 @@ fn a_variable_is_one_row_with_its_hot_parts_and_functions_beneath() {
     assert_eq!(names("--by data -C 1"), json!([["counts", 60]]));
     assert_eq!(names("--by data -f receiver"), json!([["counts", 60]]));
     assert_eq!(names("--by data -f run_queue"), json!([["run_queue", 50]]));
+    for (part, variable, samples) in [
+        ("run_queue[3].lock", "run_queue", 40),
+        ("run_queue[].lock", "run_queue", 50),
+        ("counts.sent", "counts", 60),
+    ] {
+        let found = names(&format!("--by data -f {part}"));
+        assert_eq!(found, json!([[variable, samples]]));
+    }
 
     let csv = known.run("report --by data --csv --group cpu").succeeds();
     let csv = csv.prints("dc-misses,CPU 1,60,60,counts,kernel,");
@@ -217,6 +225,15 @@ fn a_view_that_the_recording_cannot_give_says_how_to_record_it() {
         ),
     ] {
         known.run(command).exits(1).says(remedy);
+    }
+}
+
+#[test]
+fn a_format_with_no_rows_of_data_names_those_that_have_them() {
+    let known = recorded();
+    for format in ["firefox", "pprof", "perf"] {
+        let words = format!("export --by data --format {format} -o out");
+        known.run(&words).exits(2).says("folded and flamegraph can");
     }
 }
 

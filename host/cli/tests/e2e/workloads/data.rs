@@ -41,6 +41,20 @@ on_every_model!(the_tables_miss_three_to_one:
     corei7 "--cpu corei7", zen "--cpu zen", no_driver "--no-driver",
     i686 "--cpu corei7 --i686 --append rounds=12");
 
+#[test]
+fn reports_say_when_the_misses_of_stores_are_left_out() {
+    let demo = "--demo data --append rounds=1";
+    let recording = Recording::of(&format!("{demo} --data --cpu corei7"));
+    let run = |words: &str| recording.sandbox.run(words).succeeds();
+    run("report run.data").prints("dc-misses of loads only, ");
+    run("diff run.data run.data").never_says("loads only");
+    for with_stores in ["--cpu corei7 -e dc-misses", "--data --cpu zen"] {
+        run(&format!("record {demo} {with_stores} -o all.data"));
+        run("report all.data").prints("Event:   dc-misses, ");
+        run("diff run.data all.data").says("the dc-misses of loads only");
+    }
+}
+
 /// Each load misses every cache, so that every such event has a known count in each table.
 fn every_miss_has_its_address_with_no_driver(cpu: &str) {
     let events = match cpu {
