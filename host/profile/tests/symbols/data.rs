@@ -3,7 +3,7 @@
 use barepmc_profile::{
     Detail, Options, Report, Symbols,
     internal::{
-        format::report::write_json,
+        format::report::{write_json, write_text},
         recording,
         wire::{self, Access, DataSource, Prediction},
     },
@@ -224,6 +224,25 @@ fn a_verdict_needs_a_write_in_the_code_or_in_another_event() {
         (1, 0, "in_writer", lock, 5),
     ];
     assert_eq!(verdict(&built, &setting), "false");
+}
+
+#[test]
+fn a_table_of_stores_says_that_it_shows_no_readers() {
+    let built = Built::kernel(&[("data.c", SOURCE)], "");
+    let mut stream = built.stream_in(wire::Detail::DATA);
+    let update = Access {
+        is_load: true,
+        ..store()
+    };
+    for (cpu, access) in [(0, store()), (1, update)] {
+        stream.cpu = cpu;
+        stream.touch(&[built.at("in_writer")], access, built.at("run_queue"), 50);
+    }
+    let profile = profile(&stream.load(), with_elfs(&[&built.elf])).unwrap();
+    let mut report = Report::default();
+    report.detail = Detail::CacheLine;
+    let text = text_of(|out| write_text(&profile, &report, out));
+    assert!(text.contains("Only stores were sampled here"), "{text}");
 }
 
 #[test]

@@ -163,7 +163,11 @@ fn write_legend(lines: &[CacheLine], out: &mut dyn Write) -> io::Result<()> {
             out,
             "Only loads were sampled here, so a field that is written and never read does not show."
         )?;
-    } else if is_contended && lines.iter().all(|it| it.accesses.loads == 0) {
+    } else if is_contended
+        && lines
+            .iter()
+            .all(|it| it.accesses.stores == it.accesses.samples())
+    {
         writeln!(
             out,
             "Only stores were sampled here, so a CPU that only reads a field does not show on it."
