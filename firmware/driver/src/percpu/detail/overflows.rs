@@ -51,10 +51,11 @@ pub(super) fn take(
     let (landmarks, is_selected) = (&sources.landmarks, state.task.is_some());
     let (mut causes, mut has_sample, mut recorded) = (0, false, 0);
     let sampled = state.events.iter_mut().zip(&mut state.group.counters);
-    for (event, counter) in sampled.take(state.sampled) {
+    for ((event, counter), was_other) in sampled.zip(&mut sources.was_other).take(state.sampled) {
         let found = match (event.encoding.kind, &sources.pebs, &mut sources.ibs) {
             (Some(_), Some(pebs), _) => {
-                let found = take_pebs(recorder, landmarks, (pebs, store), event, counter);
+                let pebs = (pebs, store);
+                let found = take_pebs(recorder, landmarks, pebs, event, counter, was_other);
                 recorded |= counter.bit() * u64::from(found != Found::Nothing);
                 found
             }
@@ -114,20 +115,23 @@ fn take_pebs(
     (pebs, store): (&Pebs, &DebugStore),
     event: &mut EventState,
     counter: &mut Counter,
+    was_other: &mut bool,
 ) -> Found {
     let machine = recorder.reader.kernel;
     let (events, outcome) = pebs.examine(machine, store, &event.encoding, counter);
+    // Load latency counts slow loads of every kind, so each record decides whether those up to the next
+    // are the event. They cannot wait for their own record, since a hook may need the count before that.
+    if !*was_other {
+        event.total = event.total.wrapping_add(events);
+    }
     if !matches!(outcome, Outcome::Waiting) {
         note_cause(recorder);
+        *was_other = matches!(outcome, Outcome::Other { .. });
     }
     let (found, until_next) = match outcome {
-        Outcome::Waiting => (Found::Nothing, 0),
+        Outcome::Waiting => return Found::Nothing,
         Outcome::Lost { skid } => (Found::Discarded, event.period.lose(skid)),
-        Outcome::Other { skid } => {
-            // The counter has counted loads of every kind. Leaving these out makes its count the event's.
-            counter.arm(machine, event.period.discard(skid).max(2) - 1);
-            return Found::Discarded;
-        }
+        Outcome::Other { skid } => (Found::Discarded, event.period.discard(skid)),
         Outcome::Sampled {
             skid,
             mut findings,
@@ -148,11 +152,8 @@ fn take_pebs(
             (Found::Sample, take_sample(recorder, event, skid, cause))
         }
     };
-    event.total = event.total.wrapping_add(events);
-    if found != Found::Nothing {
-        // The record comes one event after the overflow.
-        counter.arm(machine, until_next.max(2) - 1);
-    }
+    // The record comes one event after the overflow.
+    counter.arm(machine, until_next.max(2) - 1);
     found
 }
 

@@ -2,7 +2,7 @@
 //!
 //! As with the counters, the registers are the only record of who holds them.
 
-use barepmc_wire::Detail;
+use barepmc_wire::{Detail, MAX_EVENTS};
 
 use super::{landmarks::Landmarks, machine::AnyMachine};
 use crate::{
@@ -28,6 +28,8 @@ pub(super) struct Sources {
     pub(super) ibs: Option<RunningIbs>,
     pub(super) lbr: Option<Lbr>,
     pub(super) landmarks: Landmarks,
+    /// For each sampled event, whether its last PEBS record was of a load that is not the event.
+    pub(super) was_other: [bool; MAX_EVENTS],
     changes: Changes,
     has_started: bool,
 }

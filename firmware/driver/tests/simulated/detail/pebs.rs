@@ -159,6 +159,24 @@ fn slow_loads_that_are_not_the_event_give_no_sample_and_no_loss() {
 }
 
 #[test]
+fn such_loads_stay_out_of_the_count_however_often_it_is_read() {
+    let machine = boot(nehalem(), 1);
+    let probe = sample(CacheMisses, 100).data();
+    machine.profiler.start(&[probe]).unwrap();
+    let from_l3 = Op {
+        source: 4,
+        ..Op::miss(CODE, COLD)
+    };
+    for (load, truth) in [(from_l3, 0), (Op::miss(CODE, HOT), 3000), (from_l3, 3000)] {
+        for _ in 0..300 {
+            (0..10).for_each(|_| retire(&machine, &load));
+            machine.count(0, Scope::System);
+        }
+        assert_near(machine.count(0, Scope::System), truth, 300);
+    }
+}
+
+#[test]
 fn a_taken_branch_is_found_from_its_target() {
     let ops = [Op::at(CODE), Op::jump(CODE + 4, CODE, false)];
     let causes = |probe| {
