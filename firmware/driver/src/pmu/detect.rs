@@ -5,6 +5,7 @@
 
 use barepmc_events::{ANY_GENERAL, CoreKind, CpuModel, FIRST_FIXED, Pmu, Vendor};
 use barepmc_wire::NoPmu;
+use raw_cpuid::{CpuId, CpuIdResult};
 
 use super::{
     counter::Counter,
@@ -90,8 +91,6 @@ fn describe(cpuid: &dyn Cpuid, families: &'static [PmuFamily]) -> PmuInfo {
 fn identify(cpuid: &dyn Cpuid) -> (CpuModel, bool) {
     /// In EDX of leaf 7. The top byte of leaf 0x1A's EAX then gives the type of this core.
     const HYBRID: u32 = 1 << 15;
-    /// In ECX of leaf 1.
-    const HYPERVISOR: u32 = 1 << 31;
     let vendor = match &cpuid.ask(0, 0, 0)[1].to_le_bytes() {
         b"Genu" => Vendor::Intel,
         b"Auth" | b"Hygo" => Vendor::Amd,
@@ -103,18 +102,16 @@ fn identify(cpuid: &dyn Cpuid) -> (CpuModel, bool) {
         (true, 0x40) => CoreKind::Big,
         _ => CoreKind::Uniform,
     };
-    // SDM, volume 2, "CPUID": the extended family and model count only with some families.
-    let [signature, _, features, _] = leaf(cpuid, 1, 0);
-    let field = |shift: u32| (signature >> shift) as u8 & 0xF;
-    let (mut family, mut model) = (u16::from(field(8)), field(4));
-    if family == 0xF || family == 6 && vendor != Vendor::Amd {
-        model |= field(16) << 4;
-    }
-    if family == 0xF {
-        family += u16::from((signature >> 20) as u8);
-    }
-    let model = CpuModel::new(vendor, family, model, field(0), core);
-    (model, features & HYPERVISOR != 0)
+    let decoder = CpuId::with_cpuid_reader(|leaf, subleaf| {
+        let [eax, ebx, ecx, edx] = cpuid.ask(leaf, subleaf, 0);
+        CpuIdResult { eax, ebx, ecx, edx }
+    });
+    let Some(features) = decoder.get_feature_info() else {
+        return (CpuModel::new(vendor, 0, 0, 0, core), false);
+    };
+    let (family, model) = (features.family_id().into(), features.model_id());
+    let model = CpuModel::new(vendor, family, model, features.stepping_id(), core);
+    (model, features.has_hypervisor())
 }
 
 /// Leaves out of `info` the idle counters that do not work, and notes those in use.
