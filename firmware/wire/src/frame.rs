@@ -119,7 +119,10 @@ impl Writer {
         let Some(room) = self.room().and_then(|room| room.get_mut(..record.len())) else {
             return false;
         };
-        room.copy_from_slice(record);
+        // A kernel that is built for size would link `copy_from_slice`'s panic.
+        for (slot, byte) in room.iter_mut().zip(record) {
+            *slot = *byte;
+        }
         self.payload += record.len() as u8;
         true
     }

@@ -65,6 +65,7 @@ impl<K: Kernel, H: Hardware> ThisCpu<'_, K, H> {
     }
 
     /// The part of a start that follows the taking of counters, and cannot fail.
+    #[inline(never)] // Inlined, it makes a small kernel larger.
     fn begin(&self, identity: &Identity, state: &mut CpuState) {
         state.emulated = identity.info.emulated;
         state.turn_began = self.hardware.ticks();

@@ -83,6 +83,7 @@ pub(crate) struct Period {
 
 impl Period {
     /// `cpu` and `event` are indices, which make each period draw its own random numbers.
+    #[inline(never)] // Its caller would otherwise move each field by itself.
     pub(crate) fn new(
         (cpu, event): (u16, u8),
         config: &EventConfig,

@@ -37,6 +37,7 @@ impl PmuInfo {
     /// # Safety
     ///
     /// As for [`PmuInfo::detect`].
+    #[inline(never)] // Inlined in `add_cpu`, it makes a small kernel larger.
     pub(crate) unsafe fn detect_among(
         hardware: &impl Hardware,
         families: &'static [PmuFamily],
@@ -50,6 +51,7 @@ impl PmuInfo {
     }
 }
 
+#[inline(never)] // As for `detect_among`.
 fn describe(cpuid: &dyn Cpuid, families: &'static [PmuFamily]) -> PmuInfo {
     let (model, hypervisor) = identify(cpuid);
     let mut info = PmuInfo {

@@ -170,6 +170,7 @@ impl Describer {
 
     /// Writes the record at the present position in `part`, if there is one. It returns the next
     /// position, or `None` at the part's end.
+    #[inline(never)] // Inlined in the drain's loop, it takes a kilobyte more.
     fn write<K: Kernel, H: Hardware>(
         &mut self,
         part: Part,
