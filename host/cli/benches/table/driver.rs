@@ -59,6 +59,25 @@ pub fn nmi() -> Vec<Row> {
     ]
 }
 
+pub fn detail() -> Vec<Row> {
+    let row = |key, title, options: &str| {
+        let sandbox = Sandbox::new();
+        let words = format!("record --demo data --cpu corei7 --depth 0 {options}");
+        sandbox
+            .run(&format!("{words} {}", costs::REPORT))
+            .succeeds();
+        Row::new(key, title, Nmi::reported(&sandbox).instructions as f64)
+    };
+    vec![
+        row("nmi-data", "Instructions in an NMI with --data", "--data"),
+        row(
+            "nmi-branches",
+            "The same with 16 branches",
+            "-e instructions --branches",
+        ),
+    ]
+}
+
 pub fn drain() -> Vec<Row> {
     let row = |key, title, workload, host| {
         Row::new(key, title, costs::instructions_per_sample(workload, host))

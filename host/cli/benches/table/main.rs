@@ -24,9 +24,10 @@ use row::Row;
 
 type Measure = fn() -> Vec<Row>;
 
-const GROUPS: [(&str, Measure); 12] = [
+const GROUPS: [(&str, Measure); 13] = [
     ("nmi", driver::nmi),
     ("exits", exits::rows),
+    ("detail", driver::detail),
     ("drain", driver::drain),
     ("bytes", driver::bytes),
     ("line", driver::line),

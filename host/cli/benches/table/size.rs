@@ -92,6 +92,8 @@ fn added_to_examples() -> Vec<Row> {
         assert!(transmitting.contains(old), "the example has no `{old}`");
         transmitting = transmitting.replace(old, new);
     }
+    let in_detail = rust.replace("Setup::new()", "Setup::new().detail()");
+    assert_ne!(in_detail, rust, "the example has no `Setup::new()`");
     let plain = rust_kernel_bytes(&without("sampling", &rust));
     vec![
         Row::new(
@@ -112,6 +114,11 @@ fn added_to_examples() -> Vec<Row> {
             c_kernel_bytes(&c) - c_kernel_bytes(&without("sampling", &c)),
         )
         .at_most(64.0 * KIB),
+        Row::new(
+            "added-detail",
+            "The same, to a Rust kernel that takes requests and has detail",
+            rust_kernel_bytes(&in_detail) - plain,
+        ),
     ]
 }
 
