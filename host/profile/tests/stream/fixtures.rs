@@ -8,7 +8,7 @@ use std::{fs, path::PathBuf};
 
 use barepmc_profile::internal::{
     recording::Recording,
-    wire::{Source, armor::Armor},
+    wire::{DataSource, Source, armor::Armor},
 };
 
 use crate::{damage, reference::assert_the_page_reads, support::*};
@@ -162,6 +162,30 @@ fn a_region_has_its_count(version: u8) {
         .find(|region| region.name == "loop" && region.event == 1)
         .unwrap();
     assert_near(branches.value.unwrap(), 200_000.0, 0.01);
+}
+
+/// Version 1 has no detail.
+#[test]
+fn data_has_its_addresses_its_load_and_its_branches() {
+    let (recording, (_, symbol)) = (whole(2, "data"), with_functions(path(2, "data")));
+    let stacks = recording.stacks();
+    let mut tables = std::collections::BTreeMap::<u64, u64>::new();
+    for sample in recording.samples() {
+        let (stack, touch) = stacks.split_off_access(sample.stack);
+        let touch = touch.unwrap();
+        let table = symbol(touch.address.unwrap());
+        if table != 0 {
+            *tables.entry(table).or_default() += sample.weight * 10_007;
+            assert_eq!(touch.access.source, DataSource::Dram);
+            assert_ne!(symbol(stacks.cause(stack).unwrap().1), 0);
+            assert_eq!(stacks.branches(stack).len(), 16);
+        }
+    }
+    let mut misses: Vec<_> = tables.into_values().collect();
+    misses.sort_unstable();
+    assert_near(misses[0], 1e6, 0.05);
+    assert_near(misses[1], 3e6, 0.05);
+    assert_the_page_reads(&bytes(2, "data"), Armor::Text, 2);
 }
 
 fn the_reference_reads_them(version: u8) {
