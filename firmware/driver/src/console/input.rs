@@ -4,6 +4,8 @@
 
 use barepmc_wire::{armor::Armor, frame::MAX_ARMORED};
 
+use super::reader::Reader;
+
 const TEXT_OPENING: &[u8] = Armor::Text.opening();
 
 /// The bytes that turn out to be keys: the start of what looked like an opening, and one more.
@@ -23,8 +25,7 @@ pub(super) struct Input {
     place: Place,
     /// What the pump has yet to read. The host repeats a request that does not fit.
     pub(super) requests: heapless::Deque<u8, MAX_ARMORED>,
-    /// The clock when the kernel last handed a byte over.
-    pub(super) handed_at: Option<u64>,
+    pub(super) reader: Reader,
 }
 
 impl Input {
@@ -33,7 +34,7 @@ impl Input {
             // Setting the UART up often loses the opening of a request that came during the boot.
             place: Place::Request(Armor::Binary),
             requests: heapless::Deque::new(),
-            handed_at: None,
+            reader: Reader::Unknown,
         }
     }
 

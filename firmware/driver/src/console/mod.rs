@@ -5,6 +5,7 @@
 
 mod input;
 mod output;
+mod reader;
 
 use core::{
     fmt,
@@ -12,15 +13,13 @@ use core::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use self::{input::Input, output::Output};
+use self::{input::Input, output::Output, reader::Reader};
 use crate::hw::{Clock, Hardware, InterruptsOff, Line, Native};
 
 /// The output is locked only for a moment, unless an NMI or a fault has interrupted the holder.
 const LOCK_TIMEOUT_MS: u32 = 100;
 /// How long the line may take nothing before a print gives up.
 const LINE_TIMEOUT_MS: u32 = 10_000;
-/// A kernel that has handed a byte over within this time is reading the device by itself.
-const READER_PAUSE_MS: u32 = 100;
 
 /// A line that is also the kernel's console. Pump a reference to it, as in `pump(&mut &CONSOLE)`.
 ///
@@ -34,6 +33,11 @@ pub struct SharedConsole<L, H = Native> {
     output: spin::Mutex<Output>,
     /// Whether the last print could not lock `output`. The next then does not wait for it again.
     is_stuck: AtomicBool,
+    /// Whether the kernel has read a byte and waits to lock `input`. No later byte may get there first.
+    is_handing: AtomicBool,
+    /// Whether the kernel is waiting for a host, and whether the pump's present step has shown that.
+    is_waiting: AtomicBool,
+    has_fetched: AtomicBool,
 }
 
 impl<L: Line + Copy> SharedConsole<L> {
@@ -62,6 +66,9 @@ impl<L: Line + Copy, H: Hardware> SharedConsole<L, H> {
             input: spin::Mutex::new(Input::new()),
             output: spin::Mutex::new(Output::new()),
             is_stuck: AtomicBool::new(false),
+            is_handing: AtomicBool::new(false),
+            is_waiting: AtomicBool::new(false),
+            has_fetched: AtomicBool::new(false),
         }
     }
 
@@ -78,9 +85,14 @@ impl<L: Line + Copy, H: Hardware> SharedConsole<L, H> {
     /// A request may open with `@pmc:`, so a typed `@` comes back only with the key that differs from
     /// that. Ctrl-^ opens a request too, and never comes back.
     pub fn filter_input(&self, byte: u8) -> impl Iterator<Item = u8> + use<L, H> {
+        self.is_handing.store(true, Relaxed);
         let _off = self.interrupts_off();
         let mut input = self.input.lock();
-        input.handed_at = Some(self.hardware.ticks());
+        self.is_handing.store(false, Relaxed);
+        input.reader = match self.is_waiting.load(Relaxed) {
+            true => Reader::Kernel(self.hardware.ticks()),
+            false => Reader::Unknown,
+        };
         input.sort(byte)
     }
 
@@ -151,23 +163,36 @@ impl<L: Line + Copy, H: Hardware> Line for &SharedConsole<L, H> {
             return { self.line }.receive();
         }
         let _off = self.interrupts_off();
-        self.input.try_lock()?.requests.pop_front()
+        let mut input = self.input.try_lock()?;
+        let byte = input.requests.pop_front();
+        // Only a wait fetches before it takes the requests. What the kernel does outside of one says
+        // nothing of the next, for which it may turn interrupts off.
+        if byte.is_none() && !self.has_fetched.swap(false, Relaxed) {
+            self.is_waiting.store(false, Relaxed);
+            if let Reader::Kernel(_) = input.reader {
+                input.reader = Reader::Unknown;
+            }
+        }
+        byte
     }
 
     /// Keys that are typed meanwhile are discarded.
     fn fetch_input(&mut self) {
         let _off = self.interrupts_off();
+        self.has_fetched.store(true, Relaxed);
+        self.is_waiting.store(true, Relaxed);
         let Some(mut input) = self.input.try_lock().filter(|_| self.kernel_reads) else {
             return;
         };
-        // Two readers on different CPUs would hand bytes over in the wrong order.
-        let is_old = |at| Clock::new(0).has_passed(READER_PAUSE_MS, at, self.hardware.ticks());
-        if input.handed_at.is_none_or(is_old) {
-            let mut line = self.line;
-            let room = input.requests.capacity() - input.requests.len();
-            for byte in core::iter::from_fn(|| line.receive()).take(room) {
-                let _ = input.sort(byte);
+        let (mut line, now) = (self.line, self.hardware.ticks());
+        for _ in input.requests.len()..input.requests.capacity() {
+            if self.is_handing.load(Relaxed) {
+                break;
             }
+            let Some(byte) = input.reader.read(now, || line.receive()) else {
+                break;
+            };
+            let _ = input.sort(byte);
         }
     }
 

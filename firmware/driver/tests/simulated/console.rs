@@ -147,6 +147,44 @@ fn only_the_wait_for_a_host_reads_the_device() {
     assert_eq!(*uart.arrived.borrow(), b"key");
 }
 
+/// One step of a wait for a host. Gives what the pump would act on.
+fn wait_once(mut console: &Console) -> Vec<u8> {
+    console.fetch_input();
+    Vec::from_iter(std::iter::from_fn(|| console.receive()))
+}
+
+#[test]
+fn a_wait_keeps_requests_whole_while_another_cpu_reads_the_device() {
+    let machine = Machine::boot(Part::emulated("core2"), 1);
+    let (mut host, (uart, console)) = (Host::new(&machine), console());
+    // A host may be silent for five seconds. Either CPU may then be the first to find its request.
+    for (silent_ms, is_wait_first) in [(0, true), (200, false), (5000, false), (800, true)] {
+        uart.now.update(|now| now + silent_ms * 2_000_000);
+        let (request, mut taken) = (host.frame(&Request::Describe), Vec::new());
+        uart.arrived.borrow_mut().extend(&request);
+        if is_wait_first {
+            taken.extend(wait_once(console));
+        }
+        // The other CPU is held up between reading each byte and handing it over.
+        while let Some(byte) = { uart }.receive() {
+            taken.extend(wait_once(console));
+            assert_eq!(console.filter_input(byte).count(), 0);
+        }
+        taken.extend(wait_once(console));
+        assert_eq!(taken, request, "after {silent_ms} ms");
+    }
+}
+
+#[test]
+fn a_wait_reads_the_device_although_the_kernel_did_in_the_last() {
+    let (machine, (uart, mut console)) = (Machine::boot(Part::emulated("core2"), 1), console());
+    wait_once(console);
+    assert_eq!(console.filter_input(b'\n').count(), 1);
+    machine.profiler.pump(&mut console);
+    (uart.arrived.borrow_mut()).extend(start(&mut Host::new(&machine)));
+    machine.profiler.wait_for_host(&mut console, 1000).unwrap();
+}
+
 #[test]
 fn without_input_the_pump_reads_the_device() {
     let machine = Machine::boot(Part::emulated("core2"), 1);
