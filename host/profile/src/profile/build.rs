@@ -1,6 +1,6 @@
 //! Makes a profile of the samples that pass a filter.
 
-use barepmc_wire::{Code, Detail, Label, Source, Vendor};
+use barepmc_wire::{Detail, Label, Source, Vendor};
 
 use super::{
     Bucket, Catalog, Diagnostics, EventProfile, Filter, Profile, SiteKind, StackId, SymbolError,
@@ -160,12 +160,11 @@ impl Symbolizer {
 
 /// PEBS has events for the misses of loads, but none for those of loads and stores together.
 fn omits_stores(recording: &Recording, event: &Event) -> bool {
-    /// The ids of `cache-misses`, `dc-misses` and `dtlb-misses`, which never change.
-    const DATA_MISSES: [u8; 3] = [4, 7, 10];
+    use crate::recording::discards::{CACHE_MISSES, DC_MISSES, DTLB_MISSES};
     let is_pebs = event.config.mode.detail().has(Detail::PRECISE)
         && !recording.source().is_some_and(Source::is_outside)
         && recording.cpus().any(|it| it.vendor == Vendor::Intel);
-    is_pebs && matches!(event.config.code, Code::Portable(id) if DATA_MISSES.contains(&id))
+    is_pebs && matches!(event.config.code, CACHE_MISSES | DC_MISSES | DTLB_MISSES)
 }
 
 fn processor(recording: &Recording) -> String {

@@ -97,6 +97,8 @@ pub enum Cause {
     OverLimit,
     /// Samples may have come in step with the kernel's own tick.
     InStep,
+    /// The hardware picked loads or operations, and none was the event.
+    Discarded,
 }
 
 /// For a capture in which the kernel spoke but no wanted measurement began.
@@ -270,6 +272,8 @@ impl Recording {
                     causes.join(", ")
                 ),
             )
+        } else if let Some(why) = self.why_all_discarded(event, count) {
+            (Cause::Discarded, why)
         } else if !self.ended {
             let suspicion = self.suspicion_of_timer().map(|it| format!("; {it}"));
             (

@@ -8,6 +8,7 @@ mod capture;
 mod counts;
 mod detail;
 mod diagnosis;
+pub(crate) mod discards;
 mod error;
 mod excerpts;
 mod images;

@@ -2,7 +2,7 @@
 
 use barepmc_profile::internal::{
     recording::{Cause, Recording},
-    wire::{Code, Error, NoPmu, Record, Source},
+    wire::{Code, Detail, Error, NoPmu, Record, Source, Vendor},
 };
 use barepmc_synthetic::Builder;
 
@@ -61,6 +61,39 @@ fn a_short_run_and_an_event_that_never_happens() {
     let mut stream = builder();
     stream.events[0].per_task = true;
     assert_empty(&stream.load(), Cause::CountedNothing, "no task matched");
+}
+
+/// A portable event with no samples, though this many NMIs brought an overflow.
+fn unsampled(vendor: Vendor, id: u8, nmis: u64, counted: u64) -> Recording {
+    let mut stream = builder().in_detail(Detail::EXACT.with(Detail::DATA));
+    (stream.model.vendor, stream.events[0].code) = (vendor, Code::Portable(id));
+    stream.cpu_status.entry(0).or_default().sampling_nmis = nmis;
+    stream.reading(1, &[count(0, counted)], true).load()
+}
+
+#[test]
+fn every_load_or_operation_was_discarded() {
+    for (vendor, id, counted, reason, remedy) in [
+        (Vendor::Intel, 4, 1100, "another core's", "-e dc-misses"),
+        (Vendor::Intel, 7, 900, "first-level cache", "-e mem-loads"),
+        (Vendor::Intel, 10, 1100, "hit the TLB", "-e mem-loads"),
+        (Vendor::Amd, 4, 4000, "one operation in 1000", "shorter"),
+        (Vendor::Amd, 4, 32, "too few for IBS", "leave out `--data`"),
+        (
+            Vendor::Amd,
+            4,
+            50_000,
+            "not see the 50000",
+            "without `--data`",
+        ),
+    ] {
+        let recording = unsampled(vendor, id, 30, counted);
+        assert_empty(&recording, Cause::Discarded, reason);
+        assert_empty(&recording, Cause::Discarded, remedy);
+        assert_empty(&unsampled(vendor, id, 0, 900), Cause::TooShort, "900");
+    }
+    let never = unsampled(Vendor::Amd, 4, 30, 0);
+    assert_empty(&never, Cause::CountedNothing, "counted nothing");
 }
 
 #[test]

@@ -48,6 +48,22 @@ fn a_kernel_that_has_not_opted_in_is_told_how() {
 }
 
 #[test]
+fn loads_that_were_all_discarded_are_explained() {
+    let sandbox = Sandbox::new();
+    let record = |event| {
+        sandbox.run(&format!(
+            "record --demo sharing --cpu corei7 --data {event}"
+        ))
+    };
+    record("-e cache-misses")
+        .exits(1)
+        .says("another core's")
+        .says("--data -e dc-misses")
+        .never_says("period");
+    record("-e dc-misses").succeeds();
+}
+
+#[test]
 fn mistakes_are_found_before_anything_boots() {
     let sandbox = Sandbox::new();
     for (words, cause) in [
