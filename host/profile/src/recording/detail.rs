@@ -2,7 +2,7 @@
 
 use barepmc_wire::{Access, Cause, NodeKind, Prediction};
 
-use super::{StackId, Stacks};
+use super::{Node, StackId, Stacks};
 
 /// The load or store of a sample.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -76,9 +76,15 @@ impl Stacks {
         }
     }
 
+    /// The nodes below the interrupted instruction, from the innermost.
+    fn details(&self, stack: StackId) -> impl Iterator<Item = Node> {
+        self.walk(stack).take_while(|it| is_detail(it.kind))
+    }
+
     fn block_name(&self, stack: StackId) -> String {
-        let details = self.walk(stack).take_while(|it| is_detail(it.kind));
-        let words = details.filter(|it| it.kind == NodeKind::BlockName);
+        let words = self
+            .details(stack)
+            .filter(|it| it.kind == NodeKind::BlockName);
         let mut bytes = Vec::from_iter(words.flat_map(|it| it.address.to_be_bytes()));
         bytes.retain(|&it| it != 0);
         bytes.reverse();
@@ -87,8 +93,7 @@ impl Stacks {
 
     /// What locates the instruction that caused the event.
     pub fn cause(&self, stack: StackId) -> Option<(Cause, u64)> {
-        let mut details = self.walk(stack).take_while(|it| is_detail(it.kind));
-        details.find_map(|node| match node.kind {
+        self.details(stack).find_map(|node| match node.kind {
             NodeKind::Cause(cause) => Some((cause, node.address)),
             _ => None,
         })
@@ -97,7 +102,7 @@ impl Stacks {
     /// The last branches, from the newest.
     pub fn branches(&self, stack: StackId) -> Vec<TakenBranch> {
         let (mut branches, mut target) = (Vec::new(), None);
-        for node in self.walk(stack).take_while(|it| is_detail(it.kind)) {
+        for node in self.details(stack) {
             if let (NodeKind::BranchFrom(prediction), Some(to)) = (node.kind, target) {
                 branches.push(TakenBranch {
                     from: node.address,
